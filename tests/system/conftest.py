@@ -2,6 +2,7 @@ import signal
 
 import pytest
 from lab import lab_fixture  # noqa: F401
+from runs import run_fixture, running_fixture  # noqa: F401
 from scripted import scripted_daemon
 
 # Under nohup or in a background job these are ignored, which the programs under test would inherit.

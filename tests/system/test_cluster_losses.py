@@ -55,7 +55,7 @@ def test_a_node_goes_silent_without_closing_its_sockets_and_learns_later_that_it
     assert job.exclusions() == [(3, "node_lost")]
 
 
-# The moments of variant_trapped.c, and whether the view without the first victim outlives the coordinator.
+# The moments of variants/trapped.c, and whether the view without the first victim outlives the coordinator.
 MOMENTS = {
     "fence_sent": False,
     "all_fenced": False,

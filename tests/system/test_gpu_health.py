@@ -1,4 +1,4 @@
-"""Real daemons and members, with a stand-in for NVML (stand_in_nvml.c)."""
+"""Real daemons and members, with a stand-in for NVML (stand_ins/nvml.c)."""
 
 import json
 import os

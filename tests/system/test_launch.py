@@ -11,7 +11,7 @@ import pytest
 from cluster import PATIENT, Cluster
 from namespaces import Network
 from processes import BIN, PATIENCE, clean_environment, wait_until
-from test_cli_run import MEMBER, Run, shell
+from runs import MEMBER, Run, shell
 
 GPUS = ["gpu01", "gpu02", "gpu03", "gpu07"]
 HASTY = ["--set", "silence_timeout=2s", "--set", "restart_grace=1s"]

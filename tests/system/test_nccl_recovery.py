@@ -25,7 +25,7 @@ def trapped_job(lab, daemon, size, transport, **options):
 
 
 class Trap:
-    """Holds a member at a point of stand_in_nccl_traps.c, the next time that it gets there."""
+    """Holds a member at a point of stand_ins/nccl_traps.c, the next time that it gets there."""
 
     def __init__(self, worker, point):
         self.worker, self.mark = worker, f"reached {point}\n"

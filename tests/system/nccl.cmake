@@ -1,8 +1,0 @@
-if(REGROUP_HAVE_CUDA)
-  add_library(nccl_traps MODULE system/stand_in_nccl_traps.c)
-  add_library(no_route MODULE system/stand_in_no_route.c)
-  target_link_libraries(nccl_traps PRIVATE cuda_headers ${CMAKE_DL_LIBS})
-  target_link_libraries(no_route PRIVATE cuda_headers ${CMAKE_DL_LIBS})
-  add_executable(nccl_member system/nccl_member.c)
-  target_link_libraries(nccl_member PRIVATE regroup cuda_headers nccl cuda_runtime PkgConfig::JANSSON)
-endif()

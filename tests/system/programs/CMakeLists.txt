@@ -1,0 +1,56 @@
+# Members, which the system tests drive.
+file(GLOB members CONFIGURE_DEPENDS members/tcp_*.c members/cli_*.c)
+foreach(source ${members})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE regroup Threads::Threads)
+endforeach()
+
+add_library(worker OBJECT members/worker.c members/worker_shape.c)
+target_link_libraries(worker PUBLIC regroup PkgConfig::JANSSON)
+add_executable(worker_tcp members/worker_tcp.c)
+target_link_libraries(worker_tcp PRIVATE worker)
+if(REGROUP_HAVE_CUDA)
+  add_executable(worker_nccl members/worker_nccl.c)
+  target_include_directories(worker_nccl PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(worker_nccl PRIVATE worker nccl cuda_runtime)
+  add_executable(nccl_member members/nccl_member.c)
+  target_link_libraries(nccl_member PRIVATE regroup cuda_headers nccl cuda_runtime PkgConfig::JANSSON)
+endif()
+
+# Variants of the daemon, in which the linker replaces a few functions.
+set(main ${PROJECT_SOURCE_DIR}/daemon/main.c)
+add_executable(regroupd_slow_commit ${main} variants/slow_commit.c)
+add_executable(regroupd_no_fence ${main} variants/slow_commit.c variants/no_fence.c)
+add_executable(regroupd_trapped ${main} variants/trapped.c)
+target_link_libraries(regroupd_slow_commit PRIVATE daemon_io -Wl,--wrap=consensus_open)
+target_link_libraries(regroupd_no_fence PRIVATE daemon_io -Wl,--wrap=consensus_open,--wrap=page_fence)
+target_link_libraries(regroupd_trapped PRIVATE daemon_io
+  -Wl,--wrap=bell_wake,--wrap=link_send,--wrap=plan_next_view,--wrap=store_put)
+
+# Stand-ins, which the tests load in place of NVIDIA's libraries or in front of them.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+add_library(nccl_version MODULE stand_ins/nccl_version.c)
+add_library(nccl_shrink MODULE stand_ins/nccl_version.c stand_ins/nccl_shrink.c)
+add_library(cuda_fault MODULE stand_ins/cuda_fault.c)
+target_link_libraries(cuda_fault PRIVATE ${CMAKE_DL_LIBS})
+if(REGROUP_HAVE_CUDA)
+  add_library(nccl_traps MODULE stand_ins/nccl_traps.c)
+  add_library(no_route MODULE stand_ins/no_route.c)
+  target_link_libraries(nccl_traps PRIVATE cuda_headers ${CMAKE_DL_LIBS})
+  target_link_libraries(no_route PRIVATE cuda_headers ${CMAKE_DL_LIBS})
+endif()
+
+add_library(stand_in_nvml MODULE stand_ins/nvml.c)
+target_include_directories(stand_in_nvml PRIVATE ${PROJECT_SOURCE_DIR})
+set_target_properties(stand_in_nvml PROPERTIES
+  OUTPUT_NAME nvidia-ml SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests/nvml)
+
+find_path(NVML_INCLUDE_DIR nvml.h HINTS $ENV{CUDA_HOME} /usr/local/cuda PATH_SUFFIXES include)
+if(NVML_INCLUDE_DIR)
+  add_library(nvml_abi OBJECT stand_ins/nvml_abi.c)
+  target_include_directories(nvml_abi PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(nvml_abi SYSTEM PRIVATE ${NVML_INCLUDE_DIR})
+else()
+  message(STATUS "No nvml.h: leaving out the comparison with NVML's ABI")
+endif()
