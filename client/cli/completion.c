@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/phrase.h"
+#include "client/cli/output/phrase.h"
 #include "client/cli/query.h"
 #include "proto/text.h"
 

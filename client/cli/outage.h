@@ -3,7 +3,7 @@
 #define CLI_OUTAGE_H
 
 #include "client/cli/arguments.h"
-#include "client/cli/phrase.h"
+#include "client/cli/output/phrase.h"
 #include "client/cli/query.h"
 
 struct outage {

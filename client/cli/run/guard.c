@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 
 #include "client/cli/command.h"
-#include "client/cli/phrase.h"
+#include "client/cli/output/phrase.h"
 #include "client/cli/run/process.h"
 
 static sigset_t taken_signals(void)

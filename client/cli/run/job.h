@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include "client/cli/phrase.h"
+#include "client/cli/output/phrase.h"
 #include "client/cli/run/plan.h"
 
 enum {

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "client/cli/command.h"
-#include "client/cli/phrase.h"
+#include "client/cli/output/phrase.h"
 #include "proto/text.h"
 
 #define ALONE "--hosts localhost runs a job on this node alone"

@@ -8,7 +8,7 @@
 
 #include "client/cli/clock.h"
 #include "client/cli/command.h"
-#include "client/cli/json.h"
+#include "client/cli/output/json.h"
 
 #define DAEMON_WARNING " regroupd warning: "
 

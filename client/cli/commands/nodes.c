@@ -1,0 +1,57 @@
+/* regroup nodes */
+#include "client/cli/clock.h"
+#include "client/cli/command.h"
+#include "client/cli/outage.h"
+#include "client/cli/output/json.h"
+#include "client/cli/output/nodes_text.h"
+
+static void print_nodes(const Rg__Nodes *nodes, const struct arguments *arguments, bool first)
+{
+    if (arguments->values[OPTION_JSON]) {
+        json_print(json_from_nodes(nodes));
+        return;
+    }
+    struct screen screen;
+    screen_open(&screen, arguments, first);
+    nodes_text_print(&screen, nodes, clock_wall_us());
+    screen_close(&screen);
+}
+
+/* NULL once the daemon is given up. */
+static const Rg__Nodes *next_nodes(struct querier *querier, struct outage *outage)
+{
+    const Rg__Nodes *nodes = query_nodes(querier);
+    while (!nodes && outage_reconnect(outage, querier))
+        nodes = query_nodes(querier);
+    outage_end(outage);
+    return nodes;
+}
+
+static int show(struct querier *querier, const struct arguments *arguments, struct outage *outage)
+{
+    const Rg__Nodes *nodes = query_nodes(querier);
+    for (bool first = true; nodes; first = false, nodes = next_nodes(querier, outage)) {
+        print_nodes(nodes, arguments, first);
+        if (!flush_output())
+            return CODE_FAILED;
+        if (!arguments->values[OPTION_WATCH])
+            return CODE_OK;
+        clock_wait_readable(querier->channel.fd, clock_now_ms() + WATCH_INTERVAL_MS);
+    }
+    return CODE_NO_DAEMON;
+}
+
+int nodes_command(const struct arguments *arguments)
+{
+    struct outage outage;
+    if (!outage_init(&outage, arguments))
+        return CODE_USAGE;
+    struct querier querier;
+    int code = CODE_NO_DAEMON;
+    if (querier_open(&querier, channel_path(arguments->values[OPTION_SOCKET])))
+        code = show(&querier, arguments, &outage);
+    if (code == CODE_NO_DAEMON)
+        complain("%s", querier.error);
+    querier_close(&querier);
+    return code;
+}

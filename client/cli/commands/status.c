@@ -1,0 +1,77 @@
+/* regroup status */
+#include "client/cli/clock.h"
+#include "client/cli/command.h"
+#include "client/cli/outage.h"
+#include "client/cli/output/json.h"
+#include "client/cli/output/status_text.h"
+
+static void print_status(const Rg__Status *status, const struct arguments *arguments, bool first)
+{
+    if (arguments->values[OPTION_JSON]) {
+        json_print(json_from_status(status));
+        return;
+    }
+    const char *group = arguments->operands[0];
+    struct screen screen;
+    screen_open(&screen, arguments, first);
+    if (status->n_groups > 0)
+        status_text_print(&screen, status, clock_wall_us());
+    else if (group)
+        screen_line(&screen, "%s is over. See 'regroup events --group %s'.", group, group);
+    else
+        screen_line(&screen, "No groups.");
+    screen_close(&screen);
+}
+
+/* NULL once the daemon is given up. */
+static const Rg__Status *next_status(struct querier *querier, const char *group, struct outage *outage)
+{
+    const Rg__Status *status = query_status(querier, group);
+    while (!status && outage_reconnect(outage, querier)) {
+        status = query_status(querier, group);
+        if (!status || !group || status->n_groups > 0)
+            continue;
+        /* A group that is still forming is known again only once a founder has reconnected. */
+        clock_wait_readable(querier->channel.fd, clock_now_ms() + WATCH_INTERVAL_MS);
+        status = query_status(querier, group);
+    }
+    outage_end(outage);
+    return status;
+}
+
+static int show(struct querier *querier, const struct arguments *arguments, struct outage *outage)
+{
+    const char *group = arguments->operands[0];
+    const Rg__Status *status = query_status(querier, group);
+    for (bool first = true; status; first = false, status = next_status(querier, group, outage)) {
+        bool missing = group && status->n_groups == 0;
+        if (missing && first) {
+            complain("there is no group named %s; if it is over, see 'regroup events --group %s'", group,
+                     group);
+            return CODE_FAILED;
+        }
+        print_status(status, arguments, first);
+        if (!flush_output())
+            return CODE_FAILED;
+        if (missing || !arguments->values[OPTION_WATCH])
+            return CODE_OK;
+        /* Cut short if the daemon goes away, which the next query then reports. */
+        clock_wait_readable(querier->channel.fd, clock_now_ms() + WATCH_INTERVAL_MS);
+    }
+    return CODE_NO_DAEMON;
+}
+
+int status_command(const struct arguments *arguments)
+{
+    struct outage outage;
+    if (!check_group_name(arguments->operands[0]) || !outage_init(&outage, arguments))
+        return CODE_USAGE;
+    struct querier querier;
+    int code = CODE_NO_DAEMON;
+    if (querier_open(&querier, channel_path(arguments->values[OPTION_SOCKET])))
+        code = show(&querier, arguments, &outage);
+    if (code == CODE_NO_DAEMON)
+        complain("%s", querier.error);
+    querier_close(&querier);
+    return code;
+}

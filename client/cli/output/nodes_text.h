@@ -1,0 +1,11 @@
+/* The nodes as people read them. */
+#ifndef CLI_NODES_TEXT_H
+#define CLI_NODES_TEXT_H
+
+#include "client.pb-c.h"
+#include "client/cli/output/screen.h"
+
+/* Prints the quorum, then the nodes, those in trouble first. */
+void nodes_text_print(const struct screen *screen, const Rg__Nodes *nodes, int64_t now_us);
+
+#endif

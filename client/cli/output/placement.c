@@ -1,0 +1,126 @@
+#include "client/cli/output/placement.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/command.h"
+#include "client/cli/output/fold.h"
+#include "client/cli/output/progress.h"
+
+enum { LINES_MAX = 8 };
+
+/* The members on one node. */
+struct site {
+    Rg__Member **members;
+    size_t count;
+};
+
+static int by_node(const void *left, const void *right)
+{
+    return strverscmp((*(Rg__Member *const *)left)->node, (*(Rg__Member *const *)right)->node);
+}
+
+/* The emptiest first, since those are the nodes that lost members. */
+static int by_count(const void *left, const void *right)
+{
+    const struct site *a = left, *b = right;
+    return (a->count > b->count) - (a->count < b->count);
+}
+
+static size_t find_sites(Rg__Member **members, size_t total, struct site *sites)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < total; i++) {
+        if (i == 0 || by_node(&members[i - 1], &members[i]) != 0)
+            sites[count++].members = &members[i];
+        sites[count - 1].count++;
+    }
+    return count;
+}
+
+/* One line for sites that have equally many members. */
+static void print_sites(const struct screen *screen, const struct site *sites, size_t count)
+{
+    size_t each = sites->count;
+    const char **names = allocated(calloc(count, sizeof *names));
+    uint32_t *ids = allocated(calloc(count, each * sizeof *ids));
+    for (size_t i = 0; i < count; i++) {
+        names[i] = sites[i].members[0]->node;
+        for (size_t j = 0; j < each; j++)
+            ids[i * each + j] = sites[i].members[j]->id;
+    }
+    char *nodes = fold_names(names, count, screen->all), *ranges = fold_ids(ids, count * each, screen->all);
+    if (count == 1)
+        screen_line(screen, "    %s: %s", nodes, ranges);
+    else
+        screen_line(screen, "    %s (%zu nodes, %zu on each): %s", nodes, count, each, ranges);
+    free(ranges);
+    free(nodes);
+    free(ids);
+    free(names);
+}
+
+void placement_print_members(const struct screen *screen, const Rg__GroupStatus *group)
+{
+    Rg__Member **members = sorted_copy(group->members, group->n_members, sizeof(Rg__Member *), by_node);
+    struct site *sites = allocated(calloc(group->n_members + 1, sizeof *sites));
+    size_t count = find_sites(members, group->n_members, sites), first = 0;
+    bool folds = screen_room(screen, count, LINES_MAX) < count;
+    if (folds)
+        qsort(sites, count, sizeof *sites, by_count);
+    for (size_t lines = screen_room(screen, count, LINES_MAX); lines > 0 && first < count; lines--) {
+        size_t end = first + 1;
+        while (folds && end < count && sites[end].count == sites[first].count)
+            end++;
+        print_sites(screen, sites + first, end - first);
+        first = end;
+    }
+    screen_rest(screen, "    nodes: ", count - first);
+    free(sites);
+    free(members);
+}
+
+/* The nodes of the chosen members, or of all if that is NULL. The caller frees the text. */
+static char *fold_nodes(Rg__Member *const *members, size_t total, const struct id_set *chosen, bool whole)
+{
+    const char **names = allocated(calloc(total + 1, sizeof *names));
+    size_t count = 0;
+    for (size_t i = 0; i < total; i++)
+        if (!chosen || id_set_has(*chosen, members[i]->id))
+            names[count++] = members[i]->node;
+    char *text = fold_names(names, count, whole);
+    free(names);
+    return text;
+}
+
+void placement_print_spares(const struct screen *screen, const Rg__GroupStatus *group)
+{
+    size_t count = group->n_spares;
+    if (screen_room(screen, count, LINES_MAX) < count) {
+        char *nodes = fold_nodes(group->spares, count, NULL, false);
+        screen_line(screen, "  spares: %zu on %s", count, nodes);
+        free(nodes);
+    } else if (count > 0) {
+        screen_line(screen, "  spares: %zu", count);
+        for (size_t i = 0; i < count; i++)
+            screen_line(screen, "    %s, pid %" PRIu32, group->spares[i]->node, group->spares[i]->pid);
+    }
+}
+
+void placement_print_ids(const struct screen *screen, const Rg__GroupStatus *group, const char *label,
+                         const uint32_t *ids, size_t count, const char *remark)
+{
+    if (count == 0)
+        return;
+    struct id_set set = id_set_from(ids, count);
+    char *ranges = fold_ids(ids, count, screen->all);
+    char *nodes = fold_nodes(group->members, group->n_members, &set, screen->all);
+    if (count > LINES_MAX)
+        screen_line(screen, "  %s: %s (%zu members) on %s%s", label, ranges, count, nodes, remark);
+    else
+        screen_line(screen, "  %s: %s on %s%s", label, ranges, nodes, remark);
+    free(nodes);
+    free(ranges);
+    free(set.ids);
+}

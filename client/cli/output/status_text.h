@@ -1,0 +1,11 @@
+/* The status as people read it. */
+#ifndef CLI_STATUS_TEXT_H
+#define CLI_STATUS_TEXT_H
+
+#include "client.pb-c.h"
+#include "client/cli/output/screen.h"
+
+/* Prints one group or more, those in trouble first. */
+void status_text_print(const struct screen *screen, const Rg__Status *status, int64_t now_us);
+
+#endif
