@@ -16,6 +16,7 @@ from regroup.errors import Invalid
 from regroup.torch.communicator import Done, StepWatch, future_for, tensors_in
 from regroup.torch.nccl_comm import Comm, Queued, has_happened, wait_until
 from regroup.torch.nccl_library import SUCCESS
+from regroup.torch.nccl_plans import other_member
 
 
 class OnStream(Done):
@@ -117,6 +118,4 @@ def message_of(
     """Checks the arguments of a send or a receive. NCCL has no tags."""
     if len(tensors) != 1 or tensors[0].device != comm.device or not tensors[0].is_contiguous():
         raise Invalid(f"{method} needs one contiguous tensor on {comm.device}")
-    if not 0 <= peer < comm.group.size() or peer == comm.group.rank():
-        raise Invalid(f"{method} was given rank {peer}, which is no other member of {comm.group.size()}")
-    return tensors[0], peer
+    return tensors[0], other_member(peer, comm.group.rank(), comm.group.size())

@@ -55,6 +55,12 @@ def _require_fit(whole: torch.Tensor, part: torch.Tensor, parts: int) -> None:
         )
 
 
+def other_member(peer: int, rank: int, size: int) -> int:
+    if not 0 <= peer < size or peer == rank:
+        raise Invalid(f"rank {peer} is no other member of {size}")
+    return peer
+
+
 class Planner:
     """Its public methods have the names and the arguments of PyTorch's."""
 
@@ -127,6 +133,4 @@ class Planner:
         return rank
 
     def _other(self, peer: int) -> int:
-        if not 0 <= peer < self._size or peer == self._rank:
-            raise Invalid(f"rank {peer} is no other member of {self._size}")
-        return peer
+        return other_member(peer, self._rank, self._size)
