@@ -1,0 +1,33 @@
+# The benchmarks.
+
+# Only the figures go to the standard output.
+bench_torch() {
+    {
+        build_for_tests
+        get_torch
+        "$torch/bin/python" -m pip --disable-pip-version-check install --quiet --root-user-action=ignore \
+            --only-binary :all: --requirement tests/bench/requirements.txt ||
+            echo "torchft cannot be installed here, and is left out."
+    } >&2
+    REGROUP_BUILD=$build "$torch/bin/python" -B tests/bench/torch_recovery.py "$@"
+}
+
+# Only the table goes to the standard output.
+bench_peers() {
+    {
+        deploy/get-openmpi "$build/openmpi" || echo "Open MPI is left out."
+        build_for_tests strace valgrind
+        deploy/get-program serf "$build/serf" || echo "Serf is left out."
+    } >&2
+    (cd "$OLDPWD" && REGROUP_BUILD=$build "$venv/bin/python" -B "$build/../tests/bench/compare.py" \
+        --json "$build/bench.json" "$@")
+}
+
+bench() {
+    case ${1:-} in
+    '' | -*) bench_peers "$@" ;;
+    quick) bench_peers --cases kill --trials 7 "${@:2}" ;;
+    torch) bench_torch "${@:2}" ;;
+    *) usage >&2; exit 2 ;;
+    esac
+}

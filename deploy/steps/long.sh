@@ -1,0 +1,38 @@
+# The runs that are too long for the test command.
+
+soak() {
+    [[ ${1:-load} == load ]] || { usage >&2; exit 2; }
+    build_for_tests
+    if [[ -n ${1:-} ]]; then
+        REGROUP_BUILD=$build "$venv/bin/python" -B tests/soak/oversubscribed.py "${@:2}"
+    else
+        REGROUP_TEST_NCCL_KILLS=200 system_tests "$build" tests/system/test_random_kills.py
+    fi
+}
+
+chaos() {
+    build_for_tests
+    REGROUP_BUILD=$build PYTHONPATH=tests/system "$venv/bin/python" -B tests/chaos/run.py "$@"
+}
+
+fuzz() {
+    build_for_tests clang libclang-rt-14-dev
+    tests/fuzz/run "$@"
+}
+
+# repeat [COUNT]: every test of the test command, stopping at the first failure.
+repeat() {
+    local count=${1:-10} round
+    [[ $count =~ ^[1-9][0-9]*$ ]] || { usage >&2; exit 2; }
+    build_for_suite
+    build_sanitized
+    get_torch
+    make_wheel_for_tests
+    for ((round = 1; round <= count; round++)); do
+        SECONDS=0
+        test_programs
+        sample_sanitized
+        test_python "$torch"
+        say "Round $round of $count passed in $SECONDS s"
+    done
+}
