@@ -14,7 +14,7 @@ set_property(TARGET regroupd regroup_cli regroup APPEND PROPERTY LINK_OPTIONS LI
 set_property(TARGET regroupd regroup_cli regroup PROPERTY BUILD_WITH_INSTALL_RPATH ON)
 
 install(FILES README.md TYPE DOC)
-install(DIRECTORY docs TYPE DOC FILES_MATCHING PATTERN *.md PATTERN man EXCLUDE)
+install(DIRECTORY docs TYPE DOC FILES_MATCHING PATTERN *.md PATTERN *.svg PATTERN man EXCLUDE)
 
 # libraft is linked into regroupd, so no package may go without its notice.
 get_target_property(raft_include raft INTERFACE_INCLUDE_DIRECTORIES)

@@ -5,7 +5,7 @@ function(regroup_find_raft)
   # The rules for who frees what differ between releases, so only the tested one will do.
   set(wanted 0.22.1)
   set(remedy "Run 'deploy/get-libraft build/libraft', or set REGROUP_RAFT_ROOT to a copy of ${wanted}. \
-docs/state.md says how to get one on Debian, Ubuntu and RHEL.")
+docs/reference/install.md says how to get one on Debian, Ubuntu and RHEL.")
 
   # Searched at every run, so that a refused copy is not remembered.
   unset(raft_include CACHE)

@@ -1,4 +1,4 @@
-# Prometheus alert rules for regroup. They take each scrape job for one cluster: see docs/monitoring.md.
+# Prometheus alert rules for regroup. They take each scrape job for one cluster: see docs/reference/monitoring.md.
 groups:
   - name: regroup
     rules:

@@ -42,7 +42,7 @@ typedef struct regroup_member {
 typedef struct regroup_departure {
     int id;
     const char *node;
-    const char *rule;     /* "left", "died", "silent", "hung" and so on: see docs/concepts.md */
+    const char *rule;     /* "left", "died", "hung" and so on: see docs/reference/failures.md */
     const char *evidence; /* a phrase for people */
 } regroup_departure;
 

@@ -15,7 +15,7 @@ def block(page, language):
 
 def test_the_python_page_runs():
     command = [BIN / "regroup", "run", "--private", "-n", "3", "--", sys.executable, "-Bc"]
-    command.append(block("python.md", "python"))
+    command.append(block("reference/python.md", "python"))
     done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True, timeout=PATIENCE)
     assert sorted(done.stdout.splitlines()) == [f"[{member}] 6400.0" for member in range(3)], done.stderr
 

@@ -23,8 +23,8 @@ def test_version(regroup):
 
 
 def test_every_command_and_option_is_in_the_manual(regroup):
-    docs = Path(__file__).parents[2] / "docs"
-    manual = "".join(path.read_text() for path in docs.glob("*.md") if path.stem in ("cli", "launch"))
+    docs = Path(__file__).parents[2] / "docs/reference"
+    manual = "".join(path.read_text() for path in docs.glob("*.md") if path.stem in ("cli", "run"))
     commands = re.findall(r"^  ([a-z]+) ", regroup("--help").stdout, re.MULTILINE)
     assert " ".join(commands) == "status events why run evict nodes drain undrain keygen voter gpu doctor"
     for command in commands:

@@ -132,7 +132,7 @@ def test_exit_codes_of_the_queries(ask, line, good, bad):
 
 
 def test_every_command_has_its_exit_codes_listed_and_tested():
-    table = (ROOT / "docs/cli.md").read_text().split("## Exit codes")[1].split("\n## ")[0]
+    table = (ROOT / "docs/reference/cli.md").read_text().split("## Exit codes")[1].split("\n## ")[0]
     assert [command for command in commands() if f"`{command}" not in table] == []
     with_files_of_their_own = {"run", "keygen", "doctor"}
     assert set(commands()) == {query[0].split()[0] for query in QUERIES} | with_files_of_their_own

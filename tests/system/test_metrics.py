@@ -100,7 +100,7 @@ def test_the_rules_and_the_dashboard_use_only_what_exists(lab, endpoint):
             assert name in names
             for label, words in re.findall(r'(\w+)[=!~]+"([\w|]+)"', selector):
                 assert all(f'{name}{{{label}="{word}"}}' in series for word in words.split("|"))
-    manual = (MONITORING.parents[1] / "docs" / "monitoring.md").read_text()
+    manual = (MONITORING.parents[1] / "docs/reference/monitoring.md").read_text()
     assert families == set(re.findall(r"`(regroup_\w+)", manual))
 
     as_rules = [

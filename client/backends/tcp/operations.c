@@ -8,7 +8,8 @@
 #include "client/backends/tcp/ring.h"
 #include "client/backends/tcp/tree.h"
 
-/* The ring takes a round for each rank, so it pays once each round moves this much. See docs/tcp.md. */
+/* The ring takes a round for each rank, so it pays once each round moves this much. See
+ * docs/reference/benchmarks.md. */
 #ifndef TCP_RING_BYTES_PER_RANK_MIN
 #define TCP_RING_BYTES_PER_RANK_MIN (128 << 10)
 #endif

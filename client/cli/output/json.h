@@ -1,4 +1,4 @@
-/* The JSON forms that docs/cli.md promises. Fields may be added, but never renamed or removed. */
+/* The JSON forms of docs/reference/cli.md. Fields may be added, but never renamed or removed. */
 #ifndef CLI_JSON_H
 #define CLI_JSON_H
 

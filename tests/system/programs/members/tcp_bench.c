@@ -1,4 +1,4 @@
-/* Prints the median time of an allreduce of F32 at each message size. See docs/tcp.md. */
+/* Prints the median time of an allreduce of F32 at each message size. See docs/reference/benchmarks.md. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
