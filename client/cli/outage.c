@@ -56,3 +56,19 @@ void outage_end(struct outage *outage)
         complain(OUTAGE_OVER);
     outage->ongoing = false;
 }
+
+int outage_run_command(const struct arguments *arguments,
+                       int (*show)(struct querier *, const struct arguments *, struct outage *))
+{
+    struct outage outage;
+    if (!outage_init(&outage, arguments))
+        return CODE_USAGE;
+    struct querier querier;
+    int code = CODE_NO_DAEMON;
+    if (querier_open(&querier, channel_path(arguments->values[OPTION_SOCKET])))
+        code = show(&querier, arguments, &outage);
+    if (code == CODE_NO_DAEMON)
+        complain("%s", querier.error);
+    querier_close(&querier);
+    return code;
+}

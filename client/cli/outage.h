@@ -28,4 +28,8 @@ void outage_end(struct outage *outage);
 
 #define OUTAGE_OVER "the daemon answers again"
 
+/* Connects and returns what show returns. For CODE_NO_DAEMON it prints the querier's error. */
+int outage_run_command(const struct arguments *arguments,
+                       int (*show)(struct querier *, const struct arguments *, struct outage *));
+
 #endif

@@ -1,9 +1,9 @@
 # Archives, so that a mutant's copy of a source takes the place of the real one.
 add_library(sim_client STATIC $<TARGET_OBJECTS:regroup_objects>)
 target_link_libraries(sim_client PUBLIC proto)
-add_library(sim OBJECT application.c backend.c builder.c changes.c daemon.c faults.c history.c ledger.c main.c
-                       network.c operator.c orders.c promises.c requests.c run.c scenarios.c trace.c wire.c
-                       witness.c worker.c world.c)
+file(GLOB sim_sources CONFIGURE_DEPENDS *.c)
+list(FILTER sim_sources EXCLUDE REGEX memory_disk)
+add_library(sim OBJECT ${sim_sources})
 target_link_libraries(sim PUBLIC sim_client memory_disk daemon_core)
 
 add_executable(regroup_sim)

@@ -273,6 +273,11 @@ void backend_stop(struct worker *worker);
 /* Has client/lib/lanes.c decide what becomes of each communicator. Those to build get a target. */
 void backend_plan(struct worker *worker);
 
+/* layout.c */
+
+/* In a gentle run no fault may cost a member. */
+struct layout layout_draw(bool is_gentle);
+
 /* faults.c */
 
 enum cue {

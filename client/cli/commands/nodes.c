@@ -43,15 +43,5 @@ static int show(struct querier *querier, const struct arguments *arguments, stru
 
 int nodes_command(const struct arguments *arguments)
 {
-    struct outage outage;
-    if (!outage_init(&outage, arguments))
-        return CODE_USAGE;
-    struct querier querier;
-    int code = CODE_NO_DAEMON;
-    if (querier_open(&querier, channel_path(arguments->values[OPTION_SOCKET])))
-        code = show(&querier, arguments, &outage);
-    if (code == CODE_NO_DAEMON)
-        complain("%s", querier.error);
-    querier_close(&querier);
-    return code;
+    return outage_run_command(arguments, show);
 }

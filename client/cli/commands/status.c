@@ -63,15 +63,7 @@ static int show(struct querier *querier, const struct arguments *arguments, stru
 
 int status_command(const struct arguments *arguments)
 {
-    struct outage outage;
-    if (!check_group_name(arguments->operands[0]) || !outage_init(&outage, arguments))
+    if (!check_group_name(arguments->operands[0]))
         return CODE_USAGE;
-    struct querier querier;
-    int code = CODE_NO_DAEMON;
-    if (querier_open(&querier, channel_path(arguments->values[OPTION_SOCKET])))
-        code = show(&querier, arguments, &outage);
-    if (code == CODE_NO_DAEMON)
-        complain("%s", querier.error);
-    querier_close(&querier);
-    return code;
+    return outage_run_command(arguments, show);
 }

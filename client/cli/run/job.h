@@ -86,6 +86,9 @@ struct job_member *job_find_member(const struct job *job, uint32_t id);
 /* The latest that was started with this pid, or NULL. */
 struct job_member *job_find_process(const struct job *job, pid_t pid);
 
+/* The first member that did not finish although the group counted on it, or NULL. */
+const struct job_member *job_find_unexcused(const struct job *job, bool only_exited);
+
 /* is_local: the event is about a member on this node. */
 void job_note_event(struct job *job, const Rg__Event *event, bool is_local);
 void job_note_admission(struct job_member *member, uint32_t id);
@@ -124,6 +127,10 @@ struct verdict job_verdict(const struct job *job);
 bool job_is_flawless(const struct job *job);
 bool job_member_finished(const struct job_member *member);
 
+/* Whether the job needs it to finish, or to be excluded. It is at work until then. */
+bool job_member_has_work(const struct job_member *member);
+bool job_member_is_at_work(const struct job_member *member);
+
 /* Whether it waits for a place, or may do so since its unit was broken up. */
 bool job_member_is_spare(const struct job_member *member);
 
@@ -132,6 +139,8 @@ bool job_member_may_be_winding_up(const struct job_member *member);
 
 /* "member 3", "newcomer +1" */
 struct phrase job_member_name(const struct job_member *member);
+/* "member 3 did not exit" */
+struct phrase job_member_fate(const struct job_member *member);
 bool signal_asks_to_stop(int number);
 
 #endif
