@@ -1,6 +1,6 @@
 /* Commands that change something. Those that change the cluster go through the daemon's admin socket. */
-#ifndef CLI_ADMIN_H
-#define CLI_ADMIN_H
+#ifndef CLIENT_CLI_ADMIN_H
+#define CLIENT_CLI_ADMIN_H
 
 #include <limits.h>
 #include <stdint.h>

@@ -1,6 +1,6 @@
 /* The command line. Options are never abbreviated, so a new one cannot change what a script means. */
-#ifndef CLI_ARGUMENTS_H
-#define CLI_ARGUMENTS_H
+#ifndef CLIENT_CLI_ARGUMENTS_H
+#define CLIENT_CLI_ARGUMENTS_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,6 +1,6 @@
 /* Deadlines, in monotonic milliseconds, and timestamps, in microseconds since 1970. */
-#ifndef CLI_CLOCK_H
-#define CLI_CLOCK_H
+#ifndef CLIENT_CLI_CLOCK_H
+#define CLIENT_CLI_CLOCK_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,6 +1,6 @@
 /* What the commands share. Each returns its exit code. */
-#ifndef CLI_COMMAND_H
-#define CLI_COMMAND_H
+#ifndef CLIENT_CLI_COMMAND_H
+#define CLIENT_CLI_COMMAND_H
 
 #include <stdbool.h>
 #include <stdint.h>

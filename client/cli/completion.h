@@ -1,7 +1,7 @@
 /* What a shell offers at Tab. It comes from the tables of commands and options, so the scripts in
  * deploy/completion know none of them. */
-#ifndef CLI_COMPLETION_H
-#define CLI_COMPLETION_H
+#ifndef CLIENT_CLI_COMPLETION_H
+#define CLIENT_CLI_COMPLETION_H
 
 #include "client/cli/command.h"
 

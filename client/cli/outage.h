@@ -1,6 +1,6 @@
 /* A spell in which the daemon is away or has no quorum, for the commands that wait it out. */
-#ifndef CLI_OUTAGE_H
-#define CLI_OUTAGE_H
+#ifndef CLIENT_CLI_OUTAGE_H
+#define CLIENT_CLI_OUTAGE_H
 
 #include "client/cli/arguments.h"
 #include "client/cli/output/phrase.h"

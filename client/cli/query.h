@@ -1,6 +1,6 @@
 /* Asking the daemon. Each failure leaves a sentence in querier.error. */
-#ifndef CLI_QUERY_H
-#define CLI_QUERY_H
+#ifndef CLIENT_CLI_QUERY_H
+#define CLIENT_CLI_QUERY_H
 
 #include "proto/channel.h"
 

@@ -1,6 +1,6 @@
 /* Counts and names the nodes of each kind. */
-#ifndef CLI_CENSUS_H
-#define CLI_CENSUS_H
+#ifndef CLIENT_CLI_OUTPUT_CENSUS_H
+#define CLIENT_CLI_OUTPUT_CENSUS_H
 
 #include <stdbool.h>
 

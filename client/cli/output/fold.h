@@ -1,7 +1,7 @@
 /* Long lists, made short. The caller frees each result. Unless whole is set, one that would pass about a
  * line's width ends in ",...". */
-#ifndef CLI_FOLD_H
-#define CLI_FOLD_H
+#ifndef CLIENT_CLI_OUTPUT_FOLD_H
+#define CLIENT_CLI_OUTPUT_FOLD_H
 
 #include <stdbool.h>
 #include <stddef.h>

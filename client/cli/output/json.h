@@ -1,6 +1,6 @@
 /* The JSON forms of docs/reference/cli.md. Fields may be added, but never renamed or removed. */
-#ifndef CLI_JSON_H
-#define CLI_JSON_H
+#ifndef CLIENT_CLI_OUTPUT_JSON_H
+#define CLIENT_CLI_OUTPUT_JSON_H
 
 #include <jansson.h>
 

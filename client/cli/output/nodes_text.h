@@ -1,6 +1,6 @@
 /* The nodes as people read them. */
-#ifndef CLI_NODES_TEXT_H
-#define CLI_NODES_TEXT_H
+#ifndef CLIENT_CLI_OUTPUT_NODES_TEXT_H
+#define CLIENT_CLI_OUTPUT_NODES_TEXT_H
 
 #include "client.pb-c.h"
 #include "client/cli/output/screen.h"

@@ -1,6 +1,6 @@
 /* Words for people, the same in every command. A phrase is printable ASCII, cut off where it is full. */
-#ifndef CLI_PHRASE_H
-#define CLI_PHRASE_H
+#ifndef CLIENT_CLI_OUTPUT_PHRASE_H
+#define CLIENT_CLI_OUTPUT_PHRASE_H
 
 #include "client.pb-c.h"
 #include "proto/bounds.h"

@@ -1,6 +1,6 @@
 /* Where a group's members and spares are, as lines of its status. */
-#ifndef CLI_PLACEMENT_H
-#define CLI_PLACEMENT_H
+#ifndef CLIENT_CLI_OUTPUT_PLACEMENT_H
+#define CLIENT_CLI_OUTPUT_PLACEMENT_H
 
 #include "client.pb-c.h"
 #include "client/cli/output/screen.h"

@@ -1,6 +1,6 @@
 /* Looks a member up in a group's status. */
-#ifndef CLI_PROGRESS_H
-#define CLI_PROGRESS_H
+#ifndef CLIENT_CLI_OUTPUT_PROGRESS_H
+#define CLIENT_CLI_OUTPUT_PROGRESS_H
 
 #include <stdbool.h>
 

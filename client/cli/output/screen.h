@@ -1,6 +1,6 @@
 /* A page of text for people: coloured on a terminal, and redrawn in place under --watch. */
-#ifndef CLI_SCREEN_H
-#define CLI_SCREEN_H
+#ifndef CLIENT_CLI_OUTPUT_SCREEN_H
+#define CLIENT_CLI_OUTPUT_SCREEN_H
 
 #include <stdbool.h>
 #include <stdio.h>

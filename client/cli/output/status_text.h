@@ -1,6 +1,6 @@
 /* The status as people read it. */
-#ifndef CLI_STATUS_TEXT_H
-#define CLI_STATUS_TEXT_H
+#ifndef CLIENT_CLI_OUTPUT_STATUS_TEXT_H
+#define CLIENT_CLI_OUTPUT_STATUS_TEXT_H
 
 #include "client.pb-c.h"
 #include "client/cli/output/screen.h"

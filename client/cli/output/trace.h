@@ -1,6 +1,6 @@
 /* Events as a timeline, in the JSON trace format that Perfetto and Chrome open. */
-#ifndef CLI_TRACE_H
-#define CLI_TRACE_H
+#ifndef CLIENT_CLI_OUTPUT_TRACE_H
+#define CLIENT_CLI_OUTPUT_TRACE_H
 
 #include <jansson.h>
 

@@ -1,6 +1,6 @@
 /* Whole lines to stdout and stderr, in one order, without ever waiting for whoever reads them. */
-#ifndef CLI_RUN_CONSOLE_H
-#define CLI_RUN_CONSOLE_H
+#ifndef CLIENT_CLI_RUN_CONSOLE_H
+#define CLIENT_CLI_RUN_CONSOLE_H
 
 #include <poll.h>
 #include <stdbool.h>

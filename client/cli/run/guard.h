@@ -3,8 +3,8 @@
  * The guard is the one that the user started. It only takes signals and writes their numbers, a byte each,
  * to a socket. The supervisor, its child, does the work in a session of its own, out of reach of signals to
  * the user's process group. For the supervisor, the end of that socket is the guard's death. */
-#ifndef CLI_RUN_GUARD_H
-#define CLI_RUN_GUARD_H
+#ifndef CLIENT_CLI_RUN_GUARD_H
+#define CLIENT_CLI_RUN_GUARD_H
 
 #include <sys/types.h>
 

@@ -1,6 +1,6 @@
 /* Every decision of 'regroup run': when to stop the members, and whether the job succeeded. No I/O. */
-#ifndef CLI_RUN_JOB_H
-#define CLI_RUN_JOB_H
+#ifndef CLIENT_CLI_RUN_JOB_H
+#define CLIENT_CLI_RUN_JOB_H
 
 #include <sys/types.h>
 

@@ -1,7 +1,7 @@
 /* The key of a job's own daemons: an HMAC, under a secret of the user's, of all that the tasks must agree on.
  * So tasks that disagree, and those of different jobs, cannot link up. */
-#ifndef CLI_RUN_JOB_KEY_H
-#define CLI_RUN_JOB_KEY_H
+#ifndef CLIENT_CLI_RUN_JOB_KEY_H
+#define CLIENT_CLI_RUN_JOB_KEY_H
 
 #include "client/cli/run/plan.h"
 

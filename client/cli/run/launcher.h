@@ -1,6 +1,6 @@
 /* Finds out from the options and the environment which other tasks were started with this one. */
-#ifndef CLI_RUN_LAUNCHER_H
-#define CLI_RUN_LAUNCHER_H
+#ifndef CLIENT_CLI_RUN_LAUNCHER_H
+#define CLIENT_CLI_RUN_LAUNCHER_H
 
 #include "client/cli/arguments.h"
 #include "client/cli/run/layout.h"

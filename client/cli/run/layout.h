@@ -1,7 +1,7 @@
 /* The tasks of a job, and what follows from them. A task is one 'regroup run'. Each works out the same
  * answers, so none has to ask another. No I/O. */
-#ifndef CLI_RUN_LAYOUT_H
-#define CLI_RUN_LAYOUT_H
+#ifndef CLIENT_CLI_RUN_LAYOUT_H
+#define CLIENT_CLI_RUN_LAYOUT_H
 
 #include <stdbool.h>
 

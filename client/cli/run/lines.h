@@ -1,6 +1,6 @@
 /* Cuts what a child writes to a pipe into lines, and reports them. */
-#ifndef CLI_RUN_LINES_H
-#define CLI_RUN_LINES_H
+#ifndef CLIENT_CLI_RUN_LINES_H
+#define CLIENT_CLI_RUN_LINES_H
 
 #include "client/cli/run/report.h"
 

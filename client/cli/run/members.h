@@ -1,6 +1,6 @@
 /* The members' processes and their output. */
-#ifndef CLI_RUN_MEMBERS_H
-#define CLI_RUN_MEMBERS_H
+#ifndef CLIENT_CLI_RUN_MEMBERS_H
+#define CLIENT_CLI_RUN_MEMBERS_H
 
 #include <sys/resource.h>
 

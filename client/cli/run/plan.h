@@ -1,6 +1,6 @@
 /* What 'regroup run' was asked to do, checked and with its defaults filled in. */
-#ifndef CLI_RUN_PLAN_H
-#define CLI_RUN_PLAN_H
+#ifndef CLIENT_CLI_RUN_PLAN_H
+#define CLIENT_CLI_RUN_PLAN_H
 
 #include <limits.h>
 #include <stdint.h>

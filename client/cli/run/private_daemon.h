@@ -1,6 +1,6 @@
 /* A regroupd for one job, in a folder that only its user can enter. */
-#ifndef CLI_RUN_PRIVATE_DAEMON_H
-#define CLI_RUN_PRIVATE_DAEMON_H
+#ifndef CLIENT_CLI_RUN_PRIVATE_DAEMON_H
+#define CLIENT_CLI_RUN_PRIVATE_DAEMON_H
 
 #include "client/cli/run/lines.h"
 

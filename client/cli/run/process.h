@@ -1,6 +1,6 @@
 /* Starting children, and making sure that none stays. */
-#ifndef CLI_RUN_PROCESS_H
-#define CLI_RUN_PROCESS_H
+#ifndef CLIENT_CLI_RUN_PROCESS_H
+#define CLIENT_CLI_RUN_PROCESS_H
 
 #include <stdbool.h>
 #include <sys/resource.h>

@@ -1,6 +1,6 @@
 /* All that 'regroup run' prints about a job, for people or as JSON. */
-#ifndef CLI_RUN_REPORT_H
-#define CLI_RUN_REPORT_H
+#ifndef CLIENT_CLI_RUN_REPORT_H
+#define CLIENT_CLI_RUN_REPORT_H
 
 #include "client/cli/run/console.h"
 #include "client/cli/run/job.h"

@@ -1,6 +1,6 @@
 /* Which of a job's processes are started again, and when. No I/O. */
-#ifndef CLI_RUN_RESPAWN_H
-#define CLI_RUN_RESPAWN_H
+#ifndef CLIENT_CLI_RUN_RESPAWN_H
+#define CLIENT_CLI_RUN_RESPAWN_H
 
 #include "client/cli/run/job.h"
 

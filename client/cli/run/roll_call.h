@@ -2,8 +2,8 @@
  *
  * A task signs off by draining its node. That is part of the cluster's state, so the voters can stay until
  * nobody needs them, and a task that gives up can say why. */
-#ifndef CLI_RUN_ROLL_CALL_H
-#define CLI_RUN_ROLL_CALL_H
+#ifndef CLIENT_CLI_RUN_ROLL_CALL_H
+#define CLIENT_CLI_RUN_ROLL_CALL_H
 
 #include "client/cli/run/job.h"
 

@@ -1,6 +1,6 @@
 /* Whether a daemon that is already running can serve a job that spans hosts. */
-#ifndef CLI_RUN_SHARED_CLUSTER_H
-#define CLI_RUN_SHARED_CLUSTER_H
+#ifndef CLIENT_CLI_RUN_SHARED_CLUSTER_H
+#define CLIENT_CLI_RUN_SHARED_CLUSTER_H
 
 #include "client/cli/run/plan.h"
 

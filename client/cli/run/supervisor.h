@@ -1,6 +1,6 @@
 /* The process that runs a job: it carries facts to job.h, and its orders out. See also guard.h. */
-#ifndef CLI_RUN_SUPERVISOR_H
-#define CLI_RUN_SUPERVISOR_H
+#ifndef CLIENT_CLI_RUN_SUPERVISOR_H
+#define CLIENT_CLI_RUN_SUPERVISOR_H
 
 #include "client/cli/run/plan.h"
 

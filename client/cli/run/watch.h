@@ -1,6 +1,6 @@
 /* Follows the job's group at the daemon: each event is reported, and noted in the job, once. */
-#ifndef CLI_RUN_WATCH_H
-#define CLI_RUN_WATCH_H
+#ifndef CLIENT_CLI_RUN_WATCH_H
+#define CLIENT_CLI_RUN_WATCH_H
 
 #include "client/cli/outage.h"
 #include "client/cli/run/report.h"

@@ -1,6 +1,6 @@
 /* What regroup doctor has found so far. Each check runs in a process of its own, which shares this memory. */
-#ifndef CLI_DOCTOR_EXAMINATION_H
-#define CLI_DOCTOR_EXAMINATION_H
+#ifndef CLIENT_CLI_COMMANDS_DOCTOR_EXAMINATION_H
+#define CLIENT_CLI_COMMANDS_DOCTOR_EXAMINATION_H
 
 #include <limits.h>
 

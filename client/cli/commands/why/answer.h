@@ -1,6 +1,6 @@
 /* A member's fate, for people and as JSON. */
-#ifndef CLI_WHY_ANSWER_H
-#define CLI_WHY_ANSWER_H
+#ifndef CLIENT_CLI_COMMANDS_WHY_ANSWER_H
+#define CLIENT_CLI_COMMANDS_WHY_ANSWER_H
 
 #include "client/cli/commands/why/fate.h"
 

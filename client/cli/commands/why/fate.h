@@ -1,6 +1,6 @@
 /* What became of a member, worked out from its group's events and status. No I/O. */
-#ifndef CLI_WHY_FATE_H
-#define CLI_WHY_FATE_H
+#ifndef CLIENT_CLI_COMMANDS_WHY_FATE_H
+#define CLIENT_CLI_COMMANDS_WHY_FATE_H
 
 #include <stdbool.h>
 
