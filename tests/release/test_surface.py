@@ -1,0 +1,20 @@
+"""Names, numbers and types that a release has published."""
+
+import pytest
+from schema import Schema
+from surface import ROOT, SURVEYS
+
+
+def assert_kept(then, now):
+    assert then, "the release has no such facts"
+    lost = sorted(set(then) - set(now))
+    assert not lost, "no longer true:\n" + "\n".join(lost)
+
+
+@pytest.mark.parametrize("name", SURVEYS)
+def test_every_published_fact_is_still_true(lab, release, name):
+    assert_kept((release / "surface" / f"{name}.txt").read_text().splitlines(), SURVEYS[name](lab, release))
+
+
+def test_the_schemas_keep_every_field_and_enum_value(release):
+    assert_kept(list(Schema(release / "proto").facts()), Schema(ROOT / "proto").facts())
