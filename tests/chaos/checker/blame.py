@@ -1,0 +1,170 @@
+"""Promise 5, and that whoever had to go was the victim of a fault: its own, long enough, and recent."""
+
+from .records import DEPARTURES, INTERRUPTED, OK, clock
+
+DAEMON_DOWN = ("stop_daemon", "kill_daemon", "crash_node")
+LIMIT_NAMES = {
+    "silent": ("silence_timeout", "restart_grace"),
+    "node_lost": ("silence_timeout", "restart_grace"),
+    "hung": ("stall_timeout",),
+    "rebuild_timeout": ("rebuild_timeout",),
+}
+
+# The shares of a limit that a fault must last to be blamed.
+PAUSE_SHARE = 0.8  # the last heartbeat was up to a tenth of the limit old, and the next takes as long
+LINK_SHARE = 0.5  # docs/cluster.md: "count on riding out only half of that"
+RESTART_SHARE = 0.7  # the new daemon must start and dial, and its members reconnect
+SEVERE_LOSS = 30  # percent; with less, TCP's retries get through in time
+# Seconds from the end of a fault to a view that it caused. The fence may wait for another node meanwhile.
+AFTERMATH = 2
+
+
+def evidence(run, group):
+    for event in group.events:
+        if event["kind"] not in DEPARTURES:
+            continue
+        rule, limit = event.get("rule"), event.get("limit")
+        if not rule or not event.get("detail"):
+            yield f"no rule or no evidence in {event}"
+        elif rule in LIMIT_NAMES and (
+            limit not in LIMIT_NAMES[rule] or event["limit_ms"] != 1000 * run.limits[limit]
+        ):
+            yield f"a wrong limit in {event}"
+
+
+def overlap(spell, start, end):
+    return max(0, min(spell["time"], end) - max(spell["start"], start))
+
+
+def kills(run, process):
+    return [
+        fault
+        for fault in run.faults
+        if (fault["fault"] == "kill_member" and fault["process"] == process.name)
+        or process.name in fault.get("processes", ())
+    ]
+
+
+def coordinators(run, start, end):
+    elections = sorted(run.of("elected"), key=lambda election: election["term"])
+    before = [election["node"] for election in elections if election["time"] <= start]
+    return {*before[-1:], *(election["node"] for election in elections if start < election["time"] <= end)}
+
+
+def cuts_off(fault, node, leaders):
+    """A coordinator that loses all its links is itself the one cut off, and may blame nobody else."""
+    if fault["percent"] < SEVERE_LOSS:
+        return False
+    links = {frozenset(link) for link in fault["links"]}
+    if fault["fault"] in ("cut_link", "lose_packets"):
+        return any({node, leader} in links or (node == leader and is_hub(node, links)) for leader in leaders)
+    voters_lost = sum({node, voter} in links for voter in ("n0", "n1", "n2"))
+    return voters_lost >= 2
+
+
+def is_hub(node, links):
+    return all(node in link for link in links)
+
+
+def harm_time(run, fault, rule, process, leaders):
+    """The seconds for which this fault must last to explain that rule, or None if it never does."""
+    kind, limits = fault["fault"], run.limits
+    hits_it, hits_its_node = fault.get("process") == process.name, fault.get("node") == process.node
+    if rule == "silent" and hits_it and kind == "pause_member":
+        return PAUSE_SHARE * limits["silence_timeout"]
+    if rule == "hung" and hits_it and kind in ("hang_member", "pause_member"):
+        return PAUSE_SHARE * limits["stall_timeout"]
+    if rule == "node_lost" and hits_its_node and kind == "pause_daemon":
+        return PAUSE_SHARE * limits["silence_timeout"]
+    if rule == "node_lost" and hits_its_node and kind in DAEMON_DOWN:
+        return RESTART_SHARE * limits["restart_grace"]
+    if rule == "node_lost" and "links" in fault and cuts_off(fault, process.node, leaders):
+        return LINK_SHARE * limits["silence_timeout"]
+    return None
+
+
+def weight_of_faults(run, process, event, with_starvation):
+    """1 or more if, together, the faults on this member or its node explain that a time limit ran out."""
+    end = event["time"]
+    start = end - event.get("limit_ms", 0) / 1000 - AFTERMATH
+    leaders, weight = coordinators(run, start, end), 0
+    for fault in run.faults:
+        lasted = overlap(fault, start, end)
+        if lasted and (needed := harm_time(run, fault, event["rule"], process, leaders)):
+            weight += lasted / needed
+    if with_starvation:
+        longest = max((overlap(spell, start, end) for spell in run.starvation), default=0)
+        weight += longest / (PAUSE_SHARE * event.get("limit_ms", float("inf")) / 1000)
+    return weight
+
+
+def was_drained(run, process, time):
+    return any(
+        fault["fault"] == "drain_node"
+        and fault["node"] == process.node
+        and fault["start"] <= time <= fault["time"] + AFTERMATH
+        for fault in run.faults
+    )
+
+
+def is_explained(run, group, event, with_starvation):
+    process, rule = group.members[event["member"]], event.get("rule")
+    if rule == "died":
+        return any(kill["start"] <= event["time"] for kill in kills(run, process))
+    if rule == "drained":
+        return was_drained(run, process, event["time"])
+    if rule in ("left", "ended"):
+        return has_finished(run, group, event["time"])
+    return weight_of_faults(run, process, event, with_starvation) >= 1
+
+
+def has_finished(run, group, time):
+    return any(record["group"] == group.name and record["time"] <= time for record in run.of("finishing"))
+
+
+def departures(run, group):
+    for member, event in group.departures.items():
+        if not is_explained(run, group, event, with_starvation=True):
+            process = group.members[member]
+            yield (
+                f"no fault explains that {process.name} on {process.node} was put out as {event.get('rule')} "
+                f"at {clock(event['time'])}: {event.get('detail')}"
+            )
+
+
+def count_starved_out(run, group):
+    return sum(
+        is_explained(run, group, event, True) and not is_explained(run, group, event, False)
+        for event in group.departures.values()
+    )
+
+
+def result_is_explained(run, group, process, record):
+    result, departure = record["result"], group.departures.get(process.id)
+    is_out = departure and departure["time"] <= record["time"]
+    is_over = group.end and group.end["time"] <= record["time"]
+    if result == "REGROUP_EXCLUDED":
+        return is_out or is_over
+    if result == "REGROUP_DRAINED":
+        return departure["rule"] == "drained" if is_out else was_drained(run, process, record["time"])
+    if result == "REGROUP_UNAVAILABLE" and record.get("call") == "join":
+        downs = [fault for fault in run.faults if fault["fault"] in DAEMON_DOWN]
+        return any(
+            down["node"] == process.node and overlap(down, record["called"], record["time"]) for down in downs
+        )
+    if result == "REGROUP_FAILED":
+        return is_over and group.failure
+    return result == "REGROUP_ENDED" and (is_over or is_out)
+
+
+def ends(run, group):
+    """No process is told to stop, or is ended, without a cause. A sanitizer's report gives a status too."""
+    for process in group.processes:
+        final = next((r for r in process.records if r.get("result", OK) not in (OK, INTERRUPTED)), None)
+        if final and not result_is_explained(run, group, process, final):
+            yield f"{process.name} on {process.node} got {final['result']} at {clock(final['time'])}"
+        status = process.exit["status"] if process.exit else 0
+        rule = group.departures.get(process.id, {}).get("rule")
+        may_be_killed = rule in ("silent", "hung", "rebuild_timeout") or kills(run, process)
+        if status != 0 and not (status == -9 and may_be_killed):
+            yield f"{process.name} ended with status {status} at {clock(process.exit['time'])}"

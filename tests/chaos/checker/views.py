@@ -1,0 +1,60 @@
+"""Promises 1 and 4: one view for each epoch, and no way back in."""
+
+from collections import Counter
+
+from .records import OK
+
+
+def one_event_log(run):
+    """The nodes take turns to be asked, and their answers overlap."""
+    for answer in run.of("events"):
+        for event in answer["events"]:
+            if event != run.events[event["sequence"]]:
+                yield f"{answer['node']} told of {event}, and another of {run.events[event['sequence']]}"
+    if run.events and len(run.events) != max(run.events) - min(run.events) + 1:
+        yield "the events have a gap"
+
+
+def one_history(run, group):
+    epochs = [event["epoch"] for event in group.events if event["kind"] != "recovered"]
+    if epochs != sorted(epochs) or list(group.views) != list(range(1, len(group.views) + 1)):
+        yield "the epochs of its events do not count up from 1"
+    seen = {}
+    for process in group.processes:
+        views = process.of("view")
+        for view in views:
+            epoch, members = view["epoch"], view["members"]
+            told = f"{process.name} was member {view['id']} of {members} in epoch {epoch}"
+            if members != seen.setdefault(epoch, members):
+                yield f"{told}, and another saw {seen[epoch]}"
+            elif sorted(members) != sorted(group.views.get(epoch, ())) or view["id"] != process.id:
+                yield f"{told}, but by the events member {process.id} of {group.views.get(epoch)}"
+        for old, new in zip(views, views[1:]):
+            order = [member for member in old["members"] if member in new["members"]]
+            if new["epoch"] <= old["epoch"] or order != [m for m in new["members"] if m in order]:
+                yield f"{process.name} went from {old} to {new}"
+
+
+def out_is_out(run, group):
+    joins = Counter(event["member"] for event in group.events if event["kind"] == "joined")
+    for member, count in joins.items():
+        if count > 1 or member < group.size:
+            yield f"id {member} was given out twice"
+    for member, event in group.departures.items():
+        process = group.members[member]
+        if process.id != member:
+            continue  # a spare that never heard of its place got another, and one_history holds it to that id
+        for record in process.of("view") + process.commits():
+            if record["epoch"] >= event["epoch"]:
+                yield f"{process.name} was out from epoch {event['epoch']}, yet recorded {record}"
+    for process in group.processes:
+        yield from newcomer_gets_state(process)
+        results = [step["result"] for step in process.of("step")]
+        if "REGROUP_EXCLUDED" in results and OK in results[results.index("REGROUP_EXCLUDED") :]:
+            yield f"{process.name} committed after it was told that it is out"
+
+
+def newcomer_gets_state(process):
+    first = next((record for record in process.records if record["kind"] in ("receive", "step")), None)
+    if not process.is_founder and first and first["kind"] == "step":
+        yield f"the newcomer {process.name} began a step without receiving the state"
