@@ -1,26 +1,47 @@
-"""The code in the manual."""
+"""The manual's blocks that need NumPy or PyTorch. tests/system/test_manual.py has the others."""
 
 import difflib
-import re
 import subprocess
 import sys
 
 from example import EXAMPLES
+from manual import code_at
 from processes import BIN, PATIENCE, clean_environment
 
+# What the page leaves to its reader. The sum of the shards is the same at any size.
+READERS_PART = """
+EPOCHS = 1
 
-def block(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (EXAMPLES.parent / "docs" / page).read_text(), re.S)[1]
+def evaluate(model, shard, shards):
+    return torch.arange(10)[shard::shards].sum()
+
+def train(batches):
+    for inputs, labels in batches:
+        model(inputs).sum().backward()
+        batches.commit()
+"""
+
+
+def printed_by(size, script):
+    command = [BIN / "regroup", "run", "--private", "-n", str(size), "--", sys.executable, "-Bc", script]
+    done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 0, done.stderr
+    return sorted(done.stdout.splitlines())
 
 
 def test_the_python_page_runs():
-    command = [BIN / "regroup", "run", "--private", "-n", "3", "--", sys.executable, "-Bc"]
-    command.append(block("reference/python.md", "python"))
-    done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True, timeout=PATIENCE)
-    assert sorted(done.stdout.splitlines()) == [f"[{member}] 6400.0" for member in range(3)], done.stderr
+    script = code_at("docs/reference/python.md#regroup", "python")
+    assert printed_by(3, script) == [f"[{member}] 6400.0" for member in range(3)]
+
+
+def test_the_pytorch_pages_validation_runs():
+    setup = (EXAMPLES / "train_torch.py").read_text().split("for epoch in")[0]
+    script = setup + READERS_PART + code_at("docs/pytorch.md#other-collectives", "python")
+    assert printed_by(2, script + "print(int(loss))") == ["[0] 45", "[1] 45"]
 
 
 def test_the_pytorch_page_shows_the_examples_difference():
     texts = [(EXAMPLES / name).read_text().splitlines() for name in ("train_ddp.py", "train_torch.py")]
     _, _, *lines = difflib.unified_diff(*texts, n=0, lineterm="")
-    assert block("pytorch.md", "diff").splitlines() == [line for line in lines if not line.startswith("@@")]
+    shown = code_at("docs/pytorch.md#pytorch", "diff").splitlines()
+    assert shown == [line for line in lines if not line.startswith("@@")]

@@ -6,6 +6,12 @@ foreach(source ${members})
   target_link_libraries(${name} PRIVATE regroup Threads::Threads)
 endforeach()
 
+add_executable(protocol_member members/protocol_member.c)
+target_link_libraries(protocol_member PRIVATE proto)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_compile_options(protocol_member PRIVATE -mcx16)
+endif()
+
 add_library(worker OBJECT members/worker.c members/worker_shape.c)
 target_link_libraries(worker PUBLIC regroup PkgConfig::JANSSON)
 add_executable(worker_tcp members/worker_tcp.c)
