@@ -93,11 +93,11 @@ static const struct action {
 } actions[] = {
     {OPTION_COUNT, draft_added, "Wrote a new key to", "Copy it to every node, and name it with --key-file."},
     {OPTION_ADD, draft_added, "Added a second key to",
-     "Copy it to every node and restart each daemon. Then use --promote."},
+     "Copy it to every node and reload each daemon. Then use --promote."},
     {OPTION_PROMOTE, draft_promoted, "Swapped the two keys of",
-     "Copy it to every node and restart each daemon. Then use --retire."},
+     "Copy it to every node and reload each daemon. Then use --retire."},
     {OPTION_RETIRE, draft_retired, "Dropped the second key of",
-     "Copy it to every node and restart each daemon."},
+     "Copy it to every node and reload each daemon."},
 };
 
 /* A file that root changes must stay readable for the daemon's user. */
