@@ -202,7 +202,7 @@ static bool replay_entries(struct journal *journal, Store__Record *record)
 
 static bool replay(struct journal *journal, ProtobufCBinaryData bytes)
 {
-    Store__Record *record = store__record__unpack(NULL, bytes.len, bytes.data);
+    Store__Record *record = store__record__unpack(&unfailing_allocator, bytes.len, bytes.data);
     bool valid = record && record->term >= journal->term && record->term <= COUNTER_MAX &&
                  (journal->identity || replay_beginning(journal, record)) &&
                  (record->n_entries == 0 || replay_entries(journal, record));

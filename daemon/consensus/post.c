@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/consensus/internal.h"
+#include "daemon/core/base.h"
 #include "proto/text.h"
 
 enum { MAILBOX_BYTES_MAX = 4 * CONSENSUS_MESSAGE_BYTES_MAX };
@@ -118,7 +119,7 @@ bool post_handle_next(struct replica *replica)
     const char *node;
     ProtobufCBinaryData message;
     struct parcel *parcel = mailbox_pop(&replica->inbox, &node, &message);
-    Store__Envelope *envelope = store__envelope__unpack(NULL, message.len, message.data);
+    Store__Envelope *envelope = store__envelope__unpack(&unfailing_allocator, message.len, message.data);
     if (parcel->tag == INBOX_RESET)
         succession_on_reset(replica, node);
     else if (!route(replica, (struct letter){node, envelope}))

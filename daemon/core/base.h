@@ -12,12 +12,21 @@ struct moment {
     int64_t wall_us; /* since 1970: only for the record */
 };
 
-/* These abort if memory is short, since a daemon that forgot part of its state must not decide. Clients can
- * make it hold only a bounded amount. */
+/* These draw on the reserve, and abort once that is spent, since a daemon that forgot part of its state must
+ * not decide. */
 void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
 void *reallocate(void *old, size_t count, size_t size) __attribute__((returns_nonnull));
 char *text_clone(const char *text) __attribute__((returns_nonnull));
 uint8_t *message_pack(const ProtobufCMessage *message, size_t *size) __attribute__((returns_nonnull));
 void *message_clone(const ProtobufCMessage *message) __attribute__((returns_nonnull));
+
+/* The same for unpacking, which then fails only for malformed bytes. message_free frees the result. */
+extern ProtobufCAllocator unfailing_allocator;
+
+/* The same after a failed allocation in a library, which is then tried again. */
+void memory_find_more(void);
+
+/* For what the caller can do without. Returns NULL, and keeps old, once the reserve lends no more. */
+void *try_reallocate(void *old, size_t size);
 
 #endif

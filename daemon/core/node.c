@@ -82,7 +82,7 @@ static void deliver(struct node *node, const struct parcel *parcel)
 {
     const ProtobufCMessageDescriptor *type =
         parcel->tag == FOR_AGENT ? &rg__to_agent__descriptor : &rg__to_coordinator__descriptor;
-    void *message = protobuf_c_message_unpack(type, NULL, parcel->size, parcel->bytes);
+    void *message = protobuf_c_message_unpack(type, &unfailing_allocator, parcel->size, parcel->bytes);
     assert(message);
     if (parcel->tag == FOR_COORDINATOR)
         node_to_coordinator(node, node->self, message);
@@ -143,7 +143,7 @@ static void committed(void *context, const uint8_t *bytes, size_t size)
 {
     struct node *node = context;
     const struct history *history = &node->state.history;
-    Rg__Entry *entry = rg__entry__unpack(NULL, size, bytes);
+    Rg__Entry *entry = rg__entry__unpack(&unfailing_allocator, size, bytes);
     if (!entry || entry->needs_version > STATE_VERSION || entry->body_case == RG__ENTRY__BODY__NOT_SET)
         halt_as_too_old(node);
     assert(entry);

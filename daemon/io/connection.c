@@ -6,13 +6,21 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/core/reserve.h"
 #include "daemon/io/clock.h"
+#include "daemon/io/descriptors.h"
+#include "daemon/io/intake.h"
 #include "daemon/io/log.h"
 #include "daemon/io/outbox.h"
 #include "daemon/io/page_watch.h"
 #include "daemon/io/process.h"
 #include "proto/bounds.h"
 #include "proto/frame.h"
+
+enum { BULKY_BYTES_MIN = 16 << 10 };
+
+#define NO_MEMORY_EVIDENCE "its daemon ran out of memory"
+#define NO_DESCRIPTOR_TEXT "the daemon has no descriptor left for another client: raise its RLIMIT_NOFILE"
 
 struct connection {
     LIST_ENTRY(connection) link;
@@ -22,13 +30,25 @@ struct connection {
     bool polls_for_room;
     struct frame_reader reader;
     struct outbox outbox;
-    int page_fd; /* the latest descriptor that the client sent, until a join takes it */
+    struct account *account;
+    size_t buffered_bytes; /* in the reader and the outbox, as the account has it */
+    int page_fd;           /* the latest descriptor that the client sent, until a join takes it */
     struct page_watch *page_watch;
     struct process process;
     struct session *session;
     const char *ending; /* how it ended, as evidence against its member; NULL while it is open */
 };
 
+static void count_buffers(struct connection *connection)
+{
+    size_t before = connection->buffered_bytes, now = connection->reader.capacity + connection->outbox.size;
+    connection->account->buffered_bytes += now - before;
+    connection->owner->bulky_count += now >= BULKY_BYTES_MIN;
+    connection->owner->bulky_count -= before >= BULKY_BYTES_MIN;
+    connection->buffered_bytes = now;
+}
+
+/* The buffers go at once, since it may be their memory that is wanted. */
 static void end(struct connection *connection, const char *evidence)
 {
     if (connection->ending)
@@ -36,6 +56,47 @@ static void end(struct connection *connection, const char *evidence)
     connection->ending = evidence;
     LIST_REMOVE(connection, link);
     LIST_INSERT_HEAD(&connection->owner->ended, connection, link);
+    frame_reader_free(&connection->reader);
+    outbox_free(&connection->outbox);
+    count_buffers(connection);
+}
+
+/* A client that does not read cannot be told why. */
+static void cut_off(struct connection *connection, const char *evidence)
+{
+    log_line(LOG_LEVEL_WARNING, "cut off process %" PRIu32 " of uid %" PRIu32 ", with %zu KiB in buffers: %s",
+             connection->process.pid, connection->process.uid, connection->buffered_bytes >> 10, evidence);
+    end(connection, evidence);
+}
+
+/* Of one account, or with NULL of all. */
+static struct connection *find_bulkiest(const struct connections *connections, const struct account *account)
+{
+    struct connection *connection, *bulkiest = NULL;
+    LIST_FOREACH (connection, &connections->open, link)
+        if ((!account || connection->account == account) &&
+            (!bulkiest || connection->buffered_bytes > bulkiest->buffered_bytes))
+            bulkiest = connection;
+    return bulkiest;
+}
+
+void connections_shed(struct connections *connections)
+{
+    while (connections->bulky_count > 0 && memory_is_short()) {
+        reserve_fill();
+        if (memory_is_short())
+            cut_off(find_bulkiest(connections, NULL), NO_MEMORY_EVIDENCE ", and it held the most");
+    }
+}
+
+/* After a buffer may have grown. Any connection can end here. */
+static void enforce_bounds(struct connection *connection)
+{
+    count_buffers(connection);
+    while (connection->account->buffered_bytes > BUFFERED_BYTES_PER_USER_MAX)
+        cut_off(find_bulkiest(connection->owner, connection->account),
+                "its user's connections were at their limit of buffered bytes, and it held the most");
+    connections_shed(connection->owner);
 }
 
 static void on_ready(uv_poll_t *poll, int status, int events);
@@ -47,6 +108,7 @@ static void flush(struct connection *connection)
     if (wants_room != connection->polls_for_room)
         uv_poll_start(&connection->poll, UV_READABLE | (wants_room ? UV_WRITABLE : 0), on_ready);
     connection->polls_for_room = wants_room;
+    enforce_bounds(connection);
 }
 
 static void send_client(void *context, const Rg__ToClient *message)
@@ -60,7 +122,7 @@ static void send_client(void *context, const Rg__ToClient *message)
     if (outbox_add(&connection->outbox, &message->base))
         flush(connection);
     else
-        end(connection, "it stopped reading its connection");
+        cut_off(connection, errno == ENOMEM ? NO_MEMORY_EVIDENCE : "it stopped reading its connection");
 }
 
 static void read_once(struct connection *connection);
@@ -94,7 +156,7 @@ static struct page *map_page(void *context, const char **fault)
 {
     struct connection *connection = context;
     uv_loop_t *loop = connection->owner->loop;
-    *fault = "no shared page came with the join, or the daemon had no descriptor left for it";
+    *fault = "no shared page came with the join";
     if (connection->page_fd >= 0)
         connection->page_watch = page_watch_start(loop, connection->page_fd, on_futex, connection, fault);
     close_page_fd(connection);
@@ -132,27 +194,13 @@ struct agent_effects connection_effects(void)
                                   .process_state = process_state};
 }
 
-/* There is room for exactly one descriptor, and the kernel closes any others. */
-static ssize_t receive(struct connection *connection, struct iovec space)
-{
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    struct msghdr header = {
-        .msg_iov = &space, .msg_iovlen = 1, .msg_control = control, .msg_controllen = CMSG_LEN(sizeof(int))};
-    ssize_t got = recvmsg(connection->fd, &header, MSG_CMSG_CLOEXEC);
-    struct cmsghdr *rights = got > 0 ? CMSG_FIRSTHDR(&header) : NULL;
-    if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == CMSG_LEN(sizeof(int))) {
-        close_page_fd(connection);
-        memcpy(&connection->page_fd, CMSG_DATA(rights), sizeof(int));
-    }
-    return got;
-}
-
 static void deliver_messages(struct connection *connection)
 {
     struct agent *agent = connection->owner->agent;
     while (!connection->ending) {
         ProtobufCMessage *message;
-        enum frame_status status = frame_reader_next(&connection->reader, &message);
+        enum frame_status status =
+            frame_reader_next_with(&connection->reader, &unfailing_allocator, &message);
         if (status == FRAME_INCOMPLETE)
             return;
         if (status == FRAME_READY) {
@@ -166,19 +214,45 @@ static void deliver_messages(struct connection *connection)
     }
 }
 
+static void take_bytes(struct connection *connection, struct intake intake)
+{
+    if (intake.page_fd >= 0) {
+        close_page_fd(connection);
+        connection->page_fd = intake.page_fd;
+    }
+    frame_reader_filled(&connection->reader, intake.size);
+    deliver_messages(connection);
+    enforce_bounds(connection);
+}
+
+static void take_end(struct connection *connection)
+{
+    bool died = connection->page_watch && page_owner_died(page_watch_page(connection->page_watch));
+    end(connection, died ? DEATH_BY_FUTEX : "its connection closed without regroup_leave");
+}
+
 /* One read for each turn of the loop, so that no client can starve the others. */
 static void read_once(struct connection *connection)
 {
-    struct iovec space;
-    space.iov_base = frame_reader_space(&connection->reader, &space.iov_len);
-    ssize_t got = space.iov_base ? receive(connection, space) : 0;
-    if (got > 0) {
-        frame_reader_filled(&connection->reader, (size_t)got);
-        deliver_messages(connection);
-    } else if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
-        bool died = connection->page_watch && page_owner_died(page_watch_page(connection->page_watch));
-        end(connection, died ? DEATH_BY_FUTEX : "its connection closed without regroup_leave");
+    if (connection->ending)
+        return;
+    size_t room;
+    uint8_t *space;
+    while (!(space = frame_reader_space(&connection->reader, &room)) && reserve_lend())
+        continue;
+    if (!space) {
+        cut_off(connection, NO_MEMORY_EVIDENCE);
+        return;
     }
+    struct intake intake = intake_read(connection->fd, space, room);
+    if (intake.outcome == INTAKE_BYTES)
+        take_bytes(connection, intake);
+    else if (intake.outcome == INTAKE_END)
+        take_end(connection);
+    else if (intake.outcome == INTAKE_NOT_A_PAGE)
+        agent_client_fault(connection->owner->agent, connection->session, PAGE_FILE_RULE ", and come alone");
+    else if (intake.outcome == INTAKE_NO_DESCRIPTOR)
+        agent_turn_away(connection->owner->agent, connection->session, NO_DESCRIPTOR_TEXT);
 }
 
 static void on_ready(uv_poll_t *poll, int status, int events)
@@ -197,19 +271,38 @@ void connections_init(struct connections *connections, uv_loop_t *loop, struct a
     *connections = (struct connections){.loop = loop, .agent = agent};
 }
 
+/* Each takes two descriptors, and one user gets three quarters of them at most. */
+static void check_descriptors(struct connection *connection, bool is_admin)
+{
+    struct agent *agent = connection->owner->agent;
+    int highest = connection->process.pidfd > connection->fd ? connection->process.pidfd : connection->fd;
+    size_t share = descriptors_limit() / 8 * 3;
+    if (descriptor_is_in_margin(highest, is_admin ? LEFT_BY_OPERATORS : LEFT_BY_CLIENTS)) {
+        agent_turn_away(agent, connection->session, NO_DESCRIPTOR_TEXT);
+    } else if (!is_admin && connection->account->connections > share) {
+        char why[TEXT_BYTES_MAX];
+        snprintf(why, sizeof why,
+                 "this user is at the limit of %zu connections, which the daemon's RLIMIT_NOFILE sets",
+                 share);
+        agent_turn_away(agent, connection->session, why);
+    }
+}
+
 void connections_add(struct connections *connections, int fd, bool is_admin)
 {
     struct connection *connection = allocate(1, sizeof *connection);
     connection->process.pidfd = connection->page_fd = -1;
+    intake_prepare(fd);
     if (!process_identify(&connection->process, fd) ||
         uv_poll_init(connections->loop, &connection->poll, fd)) {
         log_line(LOG_LEVEL_WARNING, "cannot serve a client: %m");
         process_release(&connection->process);
-        close(fd);
+        intake_close(fd);
         free(connection);
         return;
     }
     connection->owner = connections;
+    connection->account = account_enter(&connections->accounts, connection->process.uid);
     connection->fd = fd;
     connection->reader =
         (struct frame_reader){.type = &rg__to_daemon__descriptor, .limit = TO_DAEMON_BYTES_MAX};
@@ -218,6 +311,7 @@ void connections_add(struct connections *connections, int fd, bool is_admin)
     uv_poll_start(&connection->poll, UV_READABLE, on_ready);
     struct credentials credentials = {connection->process.uid, connection->process.pid, is_admin};
     connection->session = agent_connect(connections->agent, connection, credentials, clock_now());
+    check_descriptors(connection, is_admin);
 }
 
 static void on_closed(uv_handle_t *handle)
@@ -235,11 +329,10 @@ bool connections_close_ended(struct connections *connections)
         if (connection->page_watch)
             page_watch_stop(connection->page_watch);
         process_release(&connection->process);
-        frame_reader_free(&connection->reader);
-        outbox_free(&connection->outbox);
+        account_leave(connection->account);
         close_page_fd(connection);
         uv_close((uv_handle_t *)&connection->poll, on_closed);
-        close(connection->fd);
+        intake_close(connection->fd);
     }
     return any;
 }

@@ -7,11 +7,14 @@
 #include <uv.h>
 
 #include "daemon/core/agent/agent.h"
+#include "daemon/io/account.h"
 
 struct connections {
     uv_loop_t *loop;
     struct agent *agent;
     LIST_HEAD(, connection) open, ended;
+    struct accounts accounts;
+    size_t bulky_count; /* of the open ones, those that buffer more than a client in good order does */
 };
 
 struct agent_effects connection_effects(void);
@@ -20,6 +23,9 @@ void connections_init(struct connections *connections, uv_loop_t *loop, struct a
 
 /* Takes over fd. */
 void connections_add(struct connections *connections, int fd, bool is_admin);
+
+/* Ends those that buffer the most, for as long as memory is short. */
+void connections_shed(struct connections *connections);
 
 /* A connection can end in the middle of a call to the agent, so it is closed only here. Returns whether
  * there was one. */

@@ -7,6 +7,7 @@
 
 #include <microhttpd.h>
 
+#include "daemon/io/descriptors.h"
 #include "daemon/io/peer/address.h"
 
 enum {
@@ -40,6 +41,11 @@ static void forget_client(struct http *http, const struct MHD_Connection *client
     http->client_count = kept;
 }
 
+static int socket_of(struct MHD_Connection *client)
+{
+    return MHD_get_connection_info(client, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
 static void on_client(void *context, struct MHD_Connection *client, void **unused,
                       enum MHD_ConnectionNotificationCode code)
 {
@@ -48,9 +54,13 @@ static void on_client(void *context, struct MHD_Connection *client, void **unuse
         forget_client(http, client);
         return;
     }
+    if (descriptor_is_in_margin(socket_of(client), LEFT_BY_OPERATORS)) {
+        shutdown(socket_of(client), SHUT_RDWR);
+        return;
+    }
     if (http->client_count == CLIENTS_MAX) {
         struct MHD_Connection *oldest = http->clients[0];
-        shutdown(MHD_get_connection_info(oldest, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd, SHUT_RDWR);
+        shutdown(socket_of(oldest), SHUT_RDWR);
         forget_client(http, oldest);
     }
     http->clients[http->client_count++] = client;

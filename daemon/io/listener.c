@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/io/closer.h"
 #include "daemon/io/log.h"
 #include "daemon/io/systemd.h"
 #include "proto/channel.h"
@@ -152,7 +153,7 @@ void listener_close(struct listener *listener)
 {
     uv_close((uv_handle_t *)&listener->rest, NULL);
     uv_close((uv_handle_t *)&listener->poll, NULL);
-    close(listener->fd);
+    closer_take(listener->fd); /* with it go the connections that still wait, and what they passed */
     if (!listener->inherited)
         unlink(listener->address.sun_path);
     drop_lock(listener);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "daemon/core/base.h"
 #include "proto/frame.h"
 
 bool outbox_add(struct outbox *outbox, const ProtobufCMessage *message)
@@ -15,7 +16,8 @@ bool outbox_add(struct outbox *outbox, const ProtobufCMessage *message)
         outbox->sent = 0;
     }
     size_t size = outbox->size + frame_size(message);
-    uint8_t *bytes = size <= OUTBOX_BYTES_MAX ? realloc(outbox->bytes, size) : NULL;
+    errno = ENOBUFS;
+    uint8_t *bytes = size <= OUTBOX_BYTES_MAX ? try_reallocate(outbox->bytes, size) : NULL;
     if (!bytes)
         return false;
     frame_pack(message, bytes + outbox->size);

@@ -15,7 +15,7 @@ struct outbox {
     size_t sent, size;
 };
 
-/* Fails at the bound, or if memory is short. */
+/* Fails with errno ENOBUFS at the bound, or with ENOMEM. */
 bool outbox_add(struct outbox *outbox, const ProtobufCMessage *message);
 
 /* Returns whether bytes are left that wait for room. Those for a broken socket are dropped. */

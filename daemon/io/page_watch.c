@@ -65,17 +65,12 @@ static void on_thread_ended(uv_async_t *async)
 }
 
 /* Without these seals the member could shorten the file, and the daemon's next read would be a SIGBUS. */
-static struct page *map_sealed(int fd, const char **fault)
+bool page_file_is_sound(int fd)
 {
     const int needed = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
     int seals = fcntl(fd, F_GET_SEALS);
     struct stat file;
-    *fault = "the shared page must be a memfd of 4096 bytes, sealed against resizing";
-    if (seals < 0 || (seals & needed) != needed || fstat(fd, &file) != 0 || file.st_size != PAGE_BYTES)
-        return NULL;
-    void *page = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    *fault = "the shared page cannot be mapped for writing";
-    return page == MAP_FAILED ? NULL : page;
+    return seals >= 0 && (seals & needed) == needed && fstat(fd, &file) == 0 && file.st_size == PAGE_BYTES;
 }
 
 static bool start_thread(struct page_watch *watch)
@@ -91,8 +86,9 @@ static bool start_thread(struct page_watch *watch)
 struct page_watch *page_watch_start(uv_loop_t *loop, int fd, void (*died)(void *context), void *context,
                                     const char **fault)
 {
-    struct page *page = map_sealed(fd, fault);
-    if (!page)
+    struct page *page = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    *fault = page == MAP_FAILED && errno != ENOMEM ? "the shared page cannot be mapped for writing" : NULL;
+    if (page == MAP_FAILED)
         return NULL;
     struct page_watch *watch = allocate(1, sizeof *watch);
     watch->page = page;
@@ -102,7 +98,6 @@ struct page_watch *page_watch_start(uv_loop_t *loop, int fd, void (*died)(void *
     watch->thread_ended.data = watch;
     if (start_thread(watch))
         return watch;
-    *fault = "the daemon cannot start a thread to watch this member";
     uv_close((uv_handle_t *)&watch->thread_ended, on_closed);
     return NULL;
 }

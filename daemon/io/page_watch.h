@@ -2,14 +2,21 @@
 #ifndef DAEMON_IO_PAGE_WATCH_H
 #define DAEMON_IO_PAGE_WATCH_H
 
+#include <stdbool.h>
+
 #include <uv.h>
 
 #include "proto/page.h"
 
 struct page_watch;
 
-/* Does not take over fd. died runs on the loop. Returns NULL, and says why, for a file that is not safe to
- * map. */
+#define PAGE_FILE_RULE "the shared page must be a memfd of 4096 bytes, sealed against resizing"
+
+/* Whether the file is safe to map, and quick to close. */
+bool page_file_is_sound(int fd);
+
+/* For a sound file, which it does not take over. died runs on the loop. On failure, says what is wrong with
+ * the file, or sets NULL if the daemon lacks the means. */
 struct page_watch *page_watch_start(uv_loop_t *loop, int fd, void (*died)(void *context), void *context,
                                     const char **fault);
 

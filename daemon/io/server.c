@@ -4,18 +4,20 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/random.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <uv.h>
 
 #include "daemon/core/node.h"
+#include "daemon/core/reserve.h"
 #include "daemon/io/clock.h"
 #include "daemon/io/connection.h"
+#include "daemon/io/descriptors.h"
 #include "daemon/io/gpu_watch.h"
 #include "daemon/io/http.h"
 #include "daemon/io/listener.h"
 #include "daemon/io/log_sink.h"
+#include "daemon/io/memory.h"
 #include "daemon/io/peer/links.h"
 #include "daemon/io/state_dir.h"
 #include "daemon/io/systemd.h"
@@ -142,10 +144,12 @@ static void settle(uv_prepare_t *handle)
 {
     struct server *server = handle->data;
     uint64_t due_us;
-    do
+    do {
         due_us = node_settle(server->node);
-    while (connections_close_ended(&server->connections) ||
-           (server->links && links_close_ended(server->links)));
+        connections_shed(&server->connections);
+    } while (connections_close_ended(&server->connections) ||
+             (server->links && links_close_ended(server->links)));
+    memory_review();
 
     if (due_us == server->alarm_due_us && uv_is_active((uv_handle_t *)&server->alarm))
         return;
@@ -237,16 +241,6 @@ static void start_handles(struct server *server)
     }
 }
 
-/* Each client takes two descriptors, and the usual soft limit is 1024. */
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
-
 static void announce(const struct config *config, int ready_fd)
 {
     log_line(LOG_LEVEL_INFO, "version %s, node %s, listening on %s", REGROUP_VERSION, config->node,
@@ -303,7 +297,8 @@ bool server_run(struct config *config, const struct config_source *source, int r
 {
     log_set_level(config->log_level);
     signal(SIGPIPE, SIG_IGN);
-    raise_descriptor_limit();
+    descriptors_raise_limit();
+    memory_open();
     struct server server = {.config = config, .source = source};
     int failure = uv_loop_init(&server.loop);
     if (failure) {
@@ -330,6 +325,7 @@ bool server_run(struct config *config, const struct config_source *source, int r
     }
     uv_run(&server.loop, UV_RUN_DEFAULT);
     uv_loop_close(&server.loop);
+    reserve_close();
     if (server.gpu_watch && !gpu_watch_free(server.gpu_watch)) {
         log_sink_flush();
         _exit(EXIT_SUCCESS);

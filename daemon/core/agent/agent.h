@@ -33,7 +33,8 @@ struct agent_effects {
     void (*send_client)(void *connection, const Rg__ToClient *message);
     /* Rings the bell in its page. */
     void (*ring)(void *connection);
-    /* Maps the page that came with a join, until agent_disconnect returns. On failure, says why. */
+    /* Maps the page that came with a join, until agent_disconnect returns. On failure, says what is wrong
+     * with the page, or sets NULL if it is the daemon that lacks the means. */
     struct page *(*map_page)(void *connection, const char **fault);
     /* Asks for agent_disconnect, once what was sent is on its way. */
     void (*hang_up)(void *connection);
@@ -70,6 +71,9 @@ void agent_from_client(struct agent *agent, struct session *session, const Rg__T
 
 /* The client sent something that is no message. */
 void agent_client_fault(struct agent *agent, struct session *session, const char *fault);
+
+/* The daemon lacks the means to serve it. */
+void agent_turn_away(struct agent *agent, struct session *session, const char *why);
 
 /* The connection or the process is gone; evidence says how that showed. Frees the session. */
 void agent_disconnect(struct agent *agent, struct session *session, const char *evidence);

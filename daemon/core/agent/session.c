@@ -4,12 +4,17 @@
 #include <stdlib.h>
 
 #include "daemon/core/agent/internal.h"
+#include "daemon/core/reserve.h"
 #include "proto/settings.h"
 #include "proto/text.h"
 
 #define NO_QUORUM_TEXT "there is no coordinator: this daemon cannot reach a majority of the voters"
+#define SHORT_TEXT "the daemon is short of memory, and takes no new work for now"
 
-enum { QUORUM_WAIT_MS = 5000 }; /* for a query, which is long enough for an election */
+enum {
+    QUORUM_WAIT_MS = 5000, /* for a query, which is long enough for an election */
+    KEPT_BYTES_MAX = 4096, /* of a join or a query, which stay in memory until they are answered */
+};
 
 struct session *session_find(const struct agent *agent, uint64_t ticket)
 {
@@ -55,6 +60,12 @@ void agent_client_fault(struct agent *agent, struct session *session, const char
     session_refuse(agent, session, RG__REFUSAL__CODE__INVALID, "%s", fault);
 }
 
+void agent_turn_away(struct agent *agent, struct session *session, const char *why)
+{
+    if (session->stage != OVER)
+        session_refuse(agent, session, RG__REFUSAL__CODE__LIMIT, "%s", why);
+}
+
 struct session *agent_connect(struct agent *agent, void *connection, struct credentials credentials,
                               struct moment now)
 {
@@ -75,6 +86,8 @@ struct session *agent_connect(struct agent *agent, void *connection, struct cred
     if (of_this_user >= SESSIONS_PER_USER_MAX)
         session_refuse(agent, session, RG__REFUSAL__CODE__LIMIT,
                        "this user is at the limit of %d connections", SESSIONS_PER_USER_MAX);
+    else if (memory_is_short() && !session->is_admin)
+        agent_turn_away(agent, session, SHORT_TEXT);
     return session;
 }
 
@@ -137,7 +150,11 @@ static void found(struct agent *agent, struct session *session, const Rg__Join *
     const char *fault;
     session->page = agent->effects.map_page(session->connection, &fault);
     if (!session->page) {
-        agent_client_fault(agent, session, fault);
+        if (fault)
+            agent_client_fault(agent, session, fault);
+        else
+            agent_turn_away(agent, session,
+                            "the daemon lacks the memory or the thread to watch another member");
         return;
     }
     if (session->page->magic != PAGE_MAGIC || session->page->version != PAGE_VERSION) {
@@ -217,6 +234,11 @@ void agent_from_client(struct agent *agent, struct session *session, const Rg__T
         greet(agent, session, message->hello);
     else if (session->stage == GREETING)
         fault = "the first message must be a hello";
+    else if (session->stage == IDLE && rg__to_daemon__get_packed_size(message) > KEPT_BYTES_MAX)
+        session_refuse(agent, session, RG__REFUSAL__CODE__INVALID, "a join or a query has at most %d bytes",
+                       KEPT_BYTES_MAX);
+    else if (session->stage == IDLE && memory_is_short() && !session->is_admin)
+        agent_turn_away(agent, session, SHORT_TEXT);
     else if (session->stage == IDLE && message->body_case == RG__TO_DAEMON__BODY_JOIN)
         found(agent, session, message->join);
     else if (session->stage == IDLE && message->body_case == RG__TO_DAEMON__BODY_QUERY)

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "daemon/core/coordinator/drain.h"
+#include "daemon/core/reserve.h"
 #include "proto/settings.h"
 
 /* An earlier coordinator's recovery is timed from its view, which is all that is known of it. */
@@ -61,6 +62,13 @@ void coordinator_refuse(struct coordinator *coordinator, const char *node, uint6
                         Rg__Refusal__Code code, const char *why)
 {
     coordinator_reply(coordinator, node, ticket, TO_CLIENT(REFUSAL, refusal, REFUSAL(code, (char *)why)));
+}
+
+/* The others are commands, which are small and may be what ends a shortage. */
+static bool only_reads(const Rg__Query *query)
+{
+    return query && (query->body_case == RG__QUERY__BODY_STATUS ||
+                     query->body_case == RG__QUERY__BODY_EVENTS || query->body_case == RG__QUERY__BODY_NODES);
 }
 
 static void answer(struct coordinator *coordinator, const char *node, const Rg__Asked *asked)
@@ -156,7 +164,11 @@ void coordinator_receive(struct coordinator *coordinator, const char *node, cons
             store_get(coordinator, track, site, message->get->item);
         break;
     case RG__TO_COORDINATOR__BODY_ASKED:
-        answer(coordinator, node, message->asked);
+        if (memory_is_short() && only_reads(message->asked->query))
+            coordinator_refuse(coordinator, node, message->asked->ticket, RG__REFUSAL__CODE__LIMIT,
+                               COORDINATOR_IS_SHORT_TEXT);
+        else
+            answer(coordinator, node, message->asked);
         break;
     case RG__TO_COORDINATOR__BODY_ATTACH:
         attach_receive(coordinator, node, message->attach);

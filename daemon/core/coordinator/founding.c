@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/core/coordinator/drain.h"
+#include "daemon/core/reserve.h"
 #include "proto/text.h"
 #include "proto/view.h"
 
@@ -201,6 +202,9 @@ void founding_receive(struct coordinator *coordinator, const char *node, const R
             memcpy(forming->last_refusal, why, sizeof why);
     } else if (!forming && has_too_many_groups(coordinator, founder->uid, why)) {
         coordinator_refuse(coordinator, node, founder->ticket, RG__REFUSAL__CODE__LIMIT, why);
+    } else if (memory_is_short()) {
+        coordinator_refuse(coordinator, node, founder->ticket, RG__REFUSAL__CODE__LIMIT,
+                           COORDINATOR_IS_SHORT_TEXT);
     } else {
         admit(coordinator, forming ? forming : start_forming(coordinator, founder), node, founder);
     }

@@ -6,6 +6,8 @@
 #include "daemon/core/coordinator/planner.h"
 #include "proto/envelope.h"
 
+#define COORDINATOR_IS_SHORT_TEXT "the coordinating daemon is short of memory"
+
 struct coordinator {
     struct surroundings around;
     struct coordinator_effects effects;

@@ -3,6 +3,10 @@
 #include <string.h>
 
 #include "daemon/core/coordinator/internal.h"
+#include "daemon/core/reserve.h"
+
+/* Enough for NCCL at any size, which needs one key for each communicator. */
+enum { KEYS_WHILE_SHORT_MAX = 64 };
 
 struct slot {
     char key[KEY_BYTES_MAX + 1]; /* first, so that a key can stand for a slot in a search */
@@ -27,10 +31,14 @@ static struct slot *find_or_add(struct coordinator *coordinator, struct track *t
                          "the backend used more keys than a view's store holds");
         return NULL;
     }
+    if (track->store.count >= KEYS_WHILE_SHORT_MAX && memory_is_short()) {
+        recovery_trouble(coordinator, track, RG__TROUBLE__TROUBLE_BUILD, COORDINATOR_IS_SHORT_TEXT);
+        return NULL;
+    }
     struct slot *slot = allocate(1, sizeof *slot);
     memcpy(slot->key, key, strnlen(key, KEY_BYTES_MAX));
-    if (!tsearch(slot, &track->store.root, compare_keys))
-        abort();
+    while (!tsearch(slot, &track->store.root, compare_keys))
+        memory_find_more();
     track->store.count++;
     return slot;
 }

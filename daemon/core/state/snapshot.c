@@ -36,7 +36,7 @@ uint8_t *state_snapshot(const struct state *state, size_t *size)
 
 bool state_restore(struct state *state, const uint8_t *bytes, size_t size)
 {
-    Rg__Snapshot *snapshot = rg__snapshot__unpack(NULL, size, bytes);
+    Rg__Snapshot *snapshot = rg__snapshot__unpack(&unfailing_allocator, size, bytes);
     if (!snapshot || snapshot->needs_version > STATE_VERSION) {
         message_free(snapshot);
         return false;

@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
+#include "daemon/io/descriptors.h"
 #include "daemon/io/log.h"
 
 enum { REST_MS = 100, STARVED_QUIET_MS = 60000, ACCEPTS_PER_TURN_MAX = 32, UNPROVEN_MAX = 512 };
@@ -47,6 +47,11 @@ static void on_readable(uv_poll_t *poll, int status, int events)
         struct sockaddr_storage peer;
         int fd = accept4(port->fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer},
                          SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd >= 0 && descriptor_is_in_margin(fd, LEFT_BY_PEERS)) {
+            close(fd);
+            fd = -1;
+            errno = EMFILE;
+        }
         if (fd < 0) {
             if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED)
                 rest(port);
@@ -61,10 +66,8 @@ static void on_readable(uv_poll_t *poll, int status, int events)
 /* Strangers get a quarter of the descriptors at most. */
 static size_t unproven_max(void)
 {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur / 4 < UNPROVEN_MAX)
-        return limit.rlim_cur / 4 + 1;
-    return UNPROVEN_MAX;
+    size_t quarter = descriptors_limit() / 4;
+    return quarter < UNPROVEN_MAX ? quarter + 1 : UNPROVEN_MAX;
 }
 
 /* Returns 0 or an errno value. */

@@ -7,6 +7,8 @@
 
 #include <openssl/err.h>
 
+#include "daemon/core/base.h"
+#include "daemon/core/reserve.h"
 #include "daemon/io/outbox.h"
 #include "daemon/io/peer/scratch.h"
 #include "proto/frame.h"
@@ -105,7 +107,9 @@ void link_send(struct link *link, const Rg__PeerMessage *message)
     if (has_ended(link))
         return;
     if (!outbox_add(&link->outbox, &message->base))
-        end(link, fault_of(FAULT_BACKLOG, "over %d MiB wait to be sent", OUTBOX_BYTES_MAX >> 20));
+        end(link, errno == ENOMEM
+                      ? fault_of(FAULT_BACKLOG, "out of memory")
+                      : fault_of(FAULT_BACKLOG, "over %d MiB wait to be sent", OUTBOX_BYTES_MAX >> 20));
     else if (!link->polls_for_room)
         flush(link);
 }
@@ -136,6 +140,8 @@ static void deliver_messages(struct link *link)
         if (status == FRAME_READY) {
             listener->received(listener->context, link->owner, (Rg__PeerMessage *)message);
             scratch_release(&scratch, message);
+        } else if (scratch.has_run_out) {
+            end(link, fault_of(FAULT_MESSAGE, "out of memory"));
         } else {
             struct fault fault = {.kind = FAULT_MESSAGE};
             frame_reader_explain(&link->reader, fault.cause, sizeof fault.cause);
@@ -148,7 +154,9 @@ static void decrypt(struct link *link)
 {
     while (!has_ended(link) && tls_session_has_input(&link->session)) {
         size_t room, got;
-        uint8_t *space = frame_reader_space(&link->reader, &room);
+        uint8_t *space;
+        while (!(space = frame_reader_space(&link->reader, &room)) && reserve_lend())
+            continue;
         clear_errors();
         if (!space) {
             end(link, fault_of(FAULT_MESSAGE, "out of memory"));
@@ -272,11 +280,10 @@ static void tune(int fd)
 struct link *link_start(struct link_set *set, int fd, const struct sockaddr *peer,
                         const struct link_origin *origin)
 {
-    struct link *link = calloc(1, sizeof *link);
-    if (!link || !tls_session_init(&link->session, &set->tls, fd, origin, origin ? origin->key : 0) ||
+    struct link *link = allocate(1, sizeof *link);
+    if (!tls_session_init(&link->session, &set->tls, fd, origin, origin ? origin->key : 0) ||
         uv_poll_init(set->loop, &link->poll, fd) != 0) {
-        if (link)
-            tls_session_free(&link->session);
+        tls_session_free(&link->session);
         free(link);
         close(fd);
         return NULL;

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "daemon/core/base.h"
+
 enum { ALIGNMENT = _Alignof(max_align_t) };
 
 static void *take(void *context, size_t size)
@@ -9,7 +11,9 @@ static void *take(void *context, size_t size)
     struct scratch *scratch = context;
     if (size >= SCRATCH_BYTES - scratch->used) {
         scratch->has_overflowed = true;
-        return malloc(size);
+        void *part = try_reallocate(NULL, size);
+        scratch->has_run_out |= !part;
+        return part;
     }
     void *part = scratch->bytes + scratch->used;
     scratch->used += (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
@@ -27,7 +31,7 @@ void scratch_init(struct scratch *scratch)
 {
     scratch->allocator = (ProtobufCAllocator){take, give_back, scratch};
     scratch->used = 0;
-    scratch->has_overflowed = false;
+    scratch->has_overflowed = scratch->has_run_out = false;
 }
 
 void scratch_release(struct scratch *scratch, ProtobufCMessage *message)

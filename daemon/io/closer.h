@@ -1,0 +1,11 @@
+/* Closes descriptors away from the loop. One that a client passed can take any time to close, as a lingering
+ * socket does, and so can a socket in which such a one waits unread. */
+#ifndef DAEMON_IO_CLOSER_H
+#define DAEMON_IO_CLOSER_H
+
+enum { CLOSERS_MAX = 256 }; /* threads; then descriptors wait for one */
+
+/* Takes over fd. If no thread can be started, it waits for the next call. */
+void closer_take(int fd);
+
+#endif

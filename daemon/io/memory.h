@@ -1,0 +1,11 @@
+/* Keeps the loop's reserve of memory, and has the libraries draw on it. */
+#ifndef DAEMON_IO_MEMORY_H
+#define DAEMON_IO_MEMORY_H
+
+/* Before the first use of libuv, libraft or OpenSSL. */
+void memory_open(void);
+
+/* Once for each turn of the loop: fills the reserve, and logs the start and the end of a shortage. */
+void memory_review(void);
+
+#endif
