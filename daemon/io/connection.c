@@ -67,6 +67,7 @@ static void cut_off(struct connection *connection, const char *evidence)
     log_line(LOG_LEVEL_WARNING, "cut off process %" PRIu32 " of uid %" PRIu32 ", with %zu KiB in buffers: %s",
              connection->process.pid, connection->process.uid, connection->buffered_bytes >> 10, evidence);
     end(connection, evidence);
+    reserve_fill();
 }
 
 /* Of one account, or with NULL of all. */

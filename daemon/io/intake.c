@@ -18,7 +18,7 @@ struct glimpse {
     bool has_more; /* descriptors, of which there is no copy */
 };
 
-/* Everything stays in the socket. */
+/* Everything stays in the socket. The kernel may show descriptors that belong to later bytes. */
 static struct glimpse look(int fd, struct iovec space)
 {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
@@ -64,8 +64,7 @@ void intake_close(int fd)
     char leftover[LEFTOVER_BYTES_MAX];
     struct msghdr header = {.msg_iov = &(struct iovec){leftover, sizeof leftover}, .msg_iovlen = 1};
     ssize_t size = recvmsg(fd, &header, MSG_PEEK);
-    /* A look can stop early, as it does before an urgent byte. */
-    int unread = -1;
+    int unread = -1; /* the look must have reached all of them */
     if (size >= 0 && !(header.msg_flags & MSG_CTRUNC) && ioctl(fd, FIONREAD, &unread) == 0 && unread == size)
         close(fd);
     else

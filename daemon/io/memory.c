@@ -1,5 +1,6 @@
 #include "daemon/io/memory.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 
 #include <openssl/crypto.h>
@@ -59,6 +60,8 @@ static void *resize_for_tls(void *old, size_t size, const char *file, int line)
 
 void memory_open(void)
 {
+    /* Or each thread that allocates would take 64 MiB of address space. */
+    mallopt(M_ARENA_MAX, 1);
     static struct raft_heap heap;
     heap = *raft_heap_get();
     heap.malloc = take_for_raft;
