@@ -1,0 +1,199 @@
+/* What the library's threads and an application do with a member, over a backend that only checks what it is
+ * asked to build. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/core/ranks.h"
+#include "tests/fuzz/rig/rig.h"
+
+static regroup_result open_backend(const regroup_backend *backend, void **state)
+{
+    return REGROUP_OK;
+}
+
+static regroup_result check_build(void *state, const regroup_build *build, void **comm)
+{
+    REQUIRE(build->rank >= 0 && build->rank < build->size && build->added_count <= build->size);
+    REQUIRE(build->config_size <= REGROUP_CONFIG_MAX);
+    for (int i = 0; i < build->removed_count; i++)
+        REQUIRE(build->removed[i] < build->size + build->removed_count &&
+                build->removed[i] > (i ? build->removed[i - 1] : -1));
+    return REGROUP_OK;
+}
+
+static void stop_backend(void *state)
+{
+}
+
+static void hang_up(void *context)
+{
+    ((struct client *)context)->was_hung_up = true;
+}
+
+void application_join(struct client *client, char *name, uint32_t id, enum shape shape)
+{
+    static const uint32_t sizes[SHAPES] = {[TRIO] = 3, [PAIR] = 2, [TWO_UNITS] = 4, [SINGLE] = 1};
+    client->settings =
+        *MESSAGE(Settings, settings, .size = sizes[shape],
+                 .min_size = shape == PAIR || shape == SINGLE ? 1 : 2, .max_size = 4,
+                 .unit = shape == TWO_UNITS ? 2 : 1, .backend = "tcp", .rebuild = RG__REBUILD__REBUILD_AUTO,
+                 .stall_timeout_ms = 1500, .rebuild_timeout_ms = 2500, .newcomer_timeout_ms = 2000);
+    regroup_group *group = client->group = allocate(1, sizeof *group);
+    group->backend = (regroup_backend){.open = open_backend, .build = check_build, .stop = stop_backend};
+    group->member = (struct member){
+        .join = *MESSAGE(Join, join, .name = name, .member = id, .settings = &client->settings,
+                         .timeout_ms = 2000, .gpu = id == 2 ? GPU : "", .newcomer = shape == NEWCOMER),
+        .becomes_spare = true,
+        .page = &client->page,
+        .send = client_send,
+        .hang_up = hang_up,
+        .context = client};
+    client->page.layout = UINT64_C(1) << 63;
+    client->page.can_grow = true;
+}
+
+void application_end(struct client *client)
+{
+    if (!client->group)
+        return;
+    member_free(&client->group->member);
+    snapshot_free(client->group->built);
+    free(client->group);
+    client->group = NULL;
+}
+
+static void check_views(const struct snapshot *snapshot, uint32_t id)
+{
+    for (const regroup_view *view = snapshot->views; view < snapshot->views + snapshot->lane_count; view++) {
+        REQUIRE(view->size > 0 || view != snapshot->views);
+        REQUIRE(view->size == 0 || (view->rank < view->size && view->members[view->rank].id == (int)id));
+    }
+}
+
+static void build(struct client *client)
+{
+    regroup_group *group = client->group;
+    struct member *member = &group->member;
+    struct snapshot *next = snapshot_take(member->view, member->join.member, member->shown_epoch);
+    check_views(next, member->join.member);
+    REQUIRE(lanes_build(group, group->built, next, member->host) == REGROUP_OK);
+    snapshot_free(group->built);
+    group->built = next;
+    if (client->fails_next_build)
+        member_build_failed(member, member->view->epoch, (struct outcome){REGROUP_INTERRUPTED, "no route"});
+    else
+        member_build_succeeded(member, member->view->epoch, true);
+    client->fails_next_build = false;
+}
+
+static void serve(struct client *client)
+{
+    struct member *member = &client->group->member;
+    member->stop_is_due = false;
+    member_set_in_operation(member, member->in_operation && !member_step_status(member).result);
+    if (member_build_is_due(member) && member_start_build(member))
+        build(client);
+    if (member->round.stage == ROUND_DECIDED)
+        member_close_round(member);
+}
+
+/* message is NULL after a release through the page. */
+void application_receive(struct client *client, Rg__ToClient *message)
+{
+    struct member *member = &client->group->member;
+    regroup_result final = member->final.result;
+    uint32_t fence_epoch = page_epochs(&client->page).fence_epoch;
+    if (message)
+        member_receive(member, message);
+    REQUIRE(page_epochs(&client->page).fence_epoch == fence_epoch);
+    REQUIRE(!final || member->final.result == final);
+    REQUIRE(!member->final.result || *member->final.reason);
+    serve(client);
+}
+
+static void run_sync(struct member *member, const Rg__View *view)
+{
+    int *receivers = allocate(view->n_members, sizeof *receivers), count;
+    int rank = view_rank_of(view, member->join.member);
+    int source = ranks_of_sync(view, settings_unit(view->settings), rank, receivers, &count);
+    REQUIRE(source < (int)view->n_members && count < (int)view->n_members);
+    if (source != rank)
+        member_drop_state(member);
+    free(receivers);
+}
+
+static bool open_step(struct client *client)
+{
+    struct member *member = &client->group->member;
+    if (member->round.stage == ROUND_OPEN)
+        return true;
+    if (member->leaving || member_begin(member).result)
+        return false;
+    if (member->round.is_sync)
+        run_sync(member, client->group->built->source);
+    return true;
+}
+
+static void take_step(struct client *client, enum action action, bool advances)
+{
+    struct member *member = &client->group->member;
+    if (!open_step(client))
+        return;
+    member_count_collective(member, 1000 * (1 + member->join.member % 4));
+    member_set_in_operation(member, action == ENTER_COLLECTIVE);
+    if (action == FAIL_STEP)
+        member_fail_step(member, (struct outcome){REGROUP_INTERRUPTED, "a link broke"});
+    if (action == COMMIT_LOCALLY && !member->round.is_sync)
+        member_commit_locally(member, advances);
+    else if (action != ENTER_COLLECTIVE)
+        member_vote(member, advances);
+}
+
+static void petition(struct member *member, enum action action, uint8_t number)
+{
+    if (member->petition.order)
+        return;
+    Rg__Order *order = MESSAGE(Order, order, .epoch = member->shown_epoch, .now = number & 8, .split = "");
+    uint32_t id = number % 8;
+    Rg__Split *split =
+        MESSAGE(Split, split, .name = number & 4 ? "tp" : "dp", .stride = 1 + number % 2, .size = number & 2);
+    if (action == SPLIT) {
+        order->splits = &split;
+        order->n_splits = 1;
+    } else {
+        order->ids = &id;
+        order->n_ids = 1;
+        order->split = number & 16 ? "dp" : "";
+    }
+    member_petition(member, order);
+}
+
+void application_act(struct client *client, enum action action, uint8_t number)
+{
+    if (action == DIE)
+        client_end(client);
+    if (action == FREEZE_OR_THAW)
+        client->is_frozen = !client->is_frozen;
+    if (!client->group || client->is_frozen)
+        return;
+    struct member *member = &client->group->member;
+    if (action <= FAIL_STEP) {
+        take_step(client, action, number % 8 != 1);
+    } else if (action == LEAVE && member->round.stage != ROUND_VOTING) {
+        member_leave(member);
+    } else if (action == RESIGN) {
+        member_resign(member, REGROUP_FAILED, "its GPU is gone");
+    } else if (action == SHRINK || action == SPLIT) {
+        petition(member, action, number);
+    } else if (action == USE_STORE && member->view) {
+        if (number % 2)
+            member_get(member, "key");
+        else
+            member_put(member, "key", &number, 1);
+        member_remark(member, "a remark");
+    } else if (action == BE_BUSY) {
+        member_set_busy(member, "a checkpoint", number * BEAT_MS);
+    }
+    client->fails_next_build |= action == FAIL_NEXT_BUILD;
+    serve(client);
+}

@@ -1,0 +1,187 @@
+/* A client's connection and its page. */
+#include <string.h>
+
+#include "tests/fuzz/rig/rig.h"
+
+static uint8_t who_of(const struct client *client)
+{
+    return client - rig.clients;
+}
+
+/* A user hears only of their own groups. */
+static void check_privacy(const struct client *client, const Rg__ToClient *message)
+{
+    if (message->body_case == RG__TO_CLIENT__BODY_VIEW)
+        REQUIRE(message->view->uid == client->uid);
+    if (message->body_case != RG__TO_CLIENT__BODY_ANSWER || who_of(client) == ADMIN)
+        return;
+    const Rg__Answer *answer = message->answer;
+    for (size_t i = 0; answer->body_case == RG__ANSWER__BODY_EVENTS && i < answer->events->n_events; i++)
+        REQUIRE(answer->events->events[i]->uid == client->uid);
+    for (size_t i = 0; answer->body_case == RG__ANSWER__BODY_STATUS && i < answer->status->n_groups; i++)
+        for (size_t rank = 0; rank < answer->status->groups[i]->n_members; rank++)
+            REQUIRE(rig.clients[answer->status->groups[i]->members[rank]->pid].uid == client->uid);
+}
+
+static void send_client(void *connection, const Rg__ToClient *message)
+{
+    struct client *client = connection;
+    if (rig.clients[CLIENTS].daemon) {
+        check_privacy(client, message);
+        REQUIRE(message->body_case != RG__TO_CLIENT__BODY_REFUSAL || *message->refusal->reason);
+    }
+    pipe_send(&client->to_client, &message->base, TO_MEMBER, who_of(client));
+}
+
+static void ring(void *connection)
+{
+}
+
+static struct page *map_page(void *connection, const char **fault)
+{
+    return &((struct client *)connection)->page;
+}
+
+static void hang_up(void *connection)
+{
+    ((struct client *)connection)->was_hung_up = true;
+}
+
+static void kill_process(void *connection)
+{
+    REQUIRE(who_of(connection) < CLIENTS);
+    hang_up(connection);
+}
+
+static bool process_may_exist(uint32_t pid)
+{
+    return pid < CLIENTS + BYSTANDERS && rig.clients[pid].daemon;
+}
+
+static char process_state(uint32_t pid)
+{
+    return 'S';
+}
+
+const struct agent_effects client_effects = {.send_client = send_client,
+                                             .ring = ring,
+                                             .map_page = map_page,
+                                             .hang_up = hang_up,
+                                             .kill_process = kill_process,
+                                             .process_may_exist = process_may_exist,
+                                             .process_state = process_state};
+
+void client_start(struct client *client, struct daemon *daemon, uint32_t uid)
+{
+    client_end(client);
+    memset(client, 0, sizeof *client);
+    client->daemon = daemon;
+    client->uid = uid;
+    client->page.magic = PAGE_MAGIC;
+    client->page.version = PAGE_VERSION;
+}
+
+void client_end(struct client *client)
+{
+    client_disconnect(client);
+    application_end(client);
+    client->daemon = NULL;
+}
+
+void client_send(void *context, const Rg__ToDaemon *message)
+{
+    struct client *client = context;
+    if (client->session)
+        pipe_send(&client->to_daemon, &message->base, TO_DAEMON, who_of(client));
+}
+
+void client_connect(struct client *client)
+{
+    if (client->session || !client->daemon->node || (client->group && client->group->member.final.result))
+        return;
+    pipe_open(&client->to_daemon, &rg__to_daemon__descriptor, TO_DAEMON_BYTES_MAX);
+    pipe_open(&client->to_client, &rg__to_client__descriptor, TO_CLIENT_BYTES_MAX);
+    struct credentials credentials = {client->uid, who_of(client), who_of(client) == ADMIN && !client->group};
+    rig.has_had_admin |= credentials.is_admin;
+    client->was_hung_up = false;
+    client->session = agent_connect(node_agent(client->daemon->node), client, credentials, rig.now);
+    if (!client->group)
+        return;
+    Rg__Hello *hello =
+        MESSAGE(Hello, hello, .oldest_version = PROTOCOL_VERSION, .newest_version = PROTOCOL_VERSION);
+    client_send(client, TO_DAEMON(HELLO, hello, hello));
+    client_send(client, TO_DAEMON(JOIN, join, (Rg__Join *)member_join(&client->group->member)));
+}
+
+void client_disconnect(struct client *client)
+{
+    if (!client->session)
+        return;
+    agent_disconnect(node_agent(client->daemon->node), client->session, "its connection closed");
+    client->session = NULL;
+    pipe_close(&client->to_daemon);
+    pipe_close(&client->to_client);
+    if (client->group)
+        member_link_lost(&client->group->member, "the connection closed");
+}
+
+static bool deliver_to_daemon(struct client *client)
+{
+    struct agent *agent = node_agent(client->daemon->node);
+    bool moved = false;
+    Rg__ToDaemon *message;
+    for (enum frame_status status;
+         !client->was_hung_up && (status = pipe_receive(&client->to_daemon, &message)) != FRAME_INCOMPLETE;
+         moved = true) {
+        if (status == FRAME_READY) {
+            agent_from_client(agent, client->session, message, rig.now);
+            message_free(message);
+            continue;
+        }
+        char fault[TEXT_BYTES_MAX];
+        frame_reader_explain(&client->to_daemon.reader, fault, sizeof fault);
+        agent_client_fault(agent, client->session, fault);
+        REQUIRE(client->was_hung_up);
+    }
+    return moved;
+}
+
+static bool deliver_to_client(struct client *client)
+{
+    bool moved = false;
+    Rg__ToClient *message;
+    enum frame_status status;
+    for (; (status = pipe_receive(&client->to_client, &message)) == FRAME_READY; moved = true) {
+        if (client->group)
+            application_receive(client, message);
+        else
+            message_free(message);
+    }
+    client->was_hung_up |= status != FRAME_INCOMPLETE;
+    if (client->group && member_take_release(&client->group->member)) {
+        application_receive(client, NULL);
+        moved = true;
+    }
+    return moved;
+}
+
+bool client_deliver(struct client *client)
+{
+    if (!client->session)
+        return false;
+    bool moved = !client->is_frozen && deliver_to_client(client);
+    moved |= !client->daemon->is_stopped && deliver_to_daemon(client);
+    bool is_out = client->group && client->group->member.final.result;
+    if (!is_out && (!client->was_hung_up || moved))
+        return moved;
+    client_disconnect(client);
+    return true;
+}
+
+void client_scribble(struct client *client, const struct step *step)
+{
+    size_t offset = step_number(step, 0) * 4, size = step->size > 0 ? step->size - 1 : 0;
+    if (size > 0)
+        memcpy(client->page_bytes + offset, step->payload + 1,
+               size < PAGE_BYTES - offset ? size : PAGE_BYTES - offset);
+}

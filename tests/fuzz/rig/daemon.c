@@ -1,0 +1,186 @@
+/* What surrounds a node's core in regroupd. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/core/node_internal.h"
+#include "daemon/core/state/snapshot.h"
+#include "proto/text.h"
+#include "tests/fuzz/rig/rig.h"
+
+enum { SNAPSHOT_ENTRIES = 8, GRACE_MS = 1500, STALL_NOTICE_MS = 500, PAUSE_US = 11000000 };
+
+static struct moment read_clock(void *context)
+{
+    return rig.now;
+}
+
+/* A count, so that a run can be repeated and its ids are easy to come upon. */
+static void fill_random(void *context, void *bytes, size_t size)
+{
+    rig.random += 2;
+    memcpy(memset(bytes, 0, size), &rig.random, size < sizeof rig.random ? size : sizeof rig.random);
+}
+
+static void dial(void *context, const struct voters *voters)
+{
+    REQUIRE(voters->count <= VOTERS_MAX);
+    ((struct daemon *)context)->dialled = *voters;
+}
+
+static void log_text(const struct daemon *daemon, const char *text)
+{
+    REQUIRE(strlen(text) > 0);
+    if (getenv("FUZZ_TRACE"))
+        fprintf(stderr, "%s at beat %zu: %s\n", daemon->name, rig.beats, text);
+}
+
+static void on_event(void *context, const Rg__Event *event)
+{
+    log_text(context, event_kind_name(event->kind));
+    if (*event->detail)
+        log_text(context, event->detail);
+}
+
+static void on_notice(void *context, bool is_trouble, const char *text)
+{
+    log_text(context, text);
+}
+
+/* Only stored bytes and other voters can make a daemon stop. */
+static void on_halt(void *context, const char *why)
+{
+    log_text(context, why);
+    REQUIRE(target_verb(TO_PEER) || target_verb(ADD_RECORD));
+    ((struct daemon *)context)->has_halted = true;
+}
+
+static struct voters founders(void)
+{
+    if (rig.layout == LONE_VOTER)
+        return (struct voters){.count = 1, .list = {{"a", ""}}};
+    return (struct voters){.count = rig.layout == VOTER_AND_PLAIN_NODE ? 1 : 3,
+                           .list = {{"a", "a:1"}, {"b", "b:1"}, {"c", "c:1"}}};
+}
+
+void daemon_start(struct daemon *daemon)
+{
+    struct node_settings settings = {{.node = daemon->name,
+                                      .silence_timeout_ms = SILENCE_MS,
+                                      .restart_grace_ms = GRACE_MS,
+                                      .kill_excluded = true,
+                                      .stall_notice_ms = STALL_NOTICE_MS},
+                                     founders()};
+    struct consensus *consensus = NULL;
+    if (daemon->disk) {
+        char error[TEXT_BYTES_MAX] = "";
+        struct consensus_settings own = {daemon->name, settings.voters,
+                                         node_election_timeout_ms(&settings.agent), SNAPSHOT_ENTRIES, 0};
+        fill_random(NULL, &own.seed, sizeof own.seed);
+        if (!(consensus = consensus_open(&own, &daemon->disk->base, error))) {
+            on_halt(daemon, error);
+            return;
+        }
+    }
+    struct node_effects effects = {.clients = client_effects,
+                                   .context = daemon,
+                                   .now = read_clock,
+                                   .random = fill_random,
+                                   .dial = dial,
+                                   .send = link_carry,
+                                   .close = link_ask_to_close,
+                                   .event = on_event,
+                                   .notice = on_notice,
+                                   .halt = on_halt};
+    daemon->node = node_create(&settings, effects, consensus);
+    daemon->has_halted = daemon->is_stopped = false;
+    for (struct client *client = rig.clients; client < CLIENTS_END; client++)
+        if (client->daemon == daemon && client->group && !client->is_frozen)
+            client_connect(client);
+}
+
+/* Whatever state the input has led to, a snapshot must bring it back. */
+static void check_snapshot(const struct state *state)
+{
+    size_t size, second_size;
+    uint8_t *bytes = state_snapshot(state, &size);
+    struct state copy = {0};
+    REQUIRE(state_restore(&copy, bytes, size));
+    uint8_t *second = state_snapshot(&copy, &second_size);
+    REQUIRE(size == second_size && memcmp(bytes, second, size) == 0);
+    state_free(&copy);
+    free(second);
+    free(bytes);
+}
+
+/* As a crash: nobody hears what the node says while it is taken apart. */
+void daemon_stop(struct daemon *daemon)
+{
+    if (!daemon->node)
+        return;
+    check_snapshot(&daemon->node->state);
+    free(node_metrics(daemon->node, true));
+    for (size_t other = 0; other < rig.daemon_count; other++) {
+        link_close(&rig.links[daemon - rig.daemons][other]);
+        link_close(&rig.links[other][daemon - rig.daemons]);
+    }
+    for (struct client *client = rig.clients; client < CLIENTS_END; client++)
+        if (client->daemon == daemon)
+            client_disconnect(client);
+    node_destroy(daemon->node);
+    daemon->node = NULL;
+    daemon->dialled.count = 0;
+    if (daemon->disk)
+        memory_disk_crash(daemon->disk, rig.beats);
+}
+
+void daemon_set_up(struct daemon *daemon)
+{
+    size_t index = daemon - rig.daemons;
+    daemon->name[0] = (char)('a' + index);
+    if (index < founders().count || rig.layout == THREE_VOTERS_AND_FUTURE_VOTER)
+        daemon->disk = memory_disk_create(true);
+    daemon_start(daemon);
+}
+
+void daemon_tear_down(struct daemon *daemon)
+{
+    daemon_stop(daemon);
+    if (daemon->disk)
+        memory_disk_destroy(daemon->disk);
+}
+
+void daemon_settle(struct daemon *daemon)
+{
+    if (!daemon->node || daemon->is_stopped)
+        return;
+    node_settle(daemon->node);
+    stored_note(daemon);
+    if (daemon->has_halted)
+        daemon_stop(daemon);
+}
+
+static void restart(struct daemon *daemon, bool wipes)
+{
+    daemon_stop(daemon);
+    if (wipes && daemon->disk)
+        memory_disk_wipe(daemon->disk);
+    daemon_start(daemon);
+}
+
+void daemon_suffer(struct daemon *daemon, enum mishap mishap)
+{
+    bool has_bystanders = rig.clients[CLIENTS].daemon;
+    if (mishap == RESTART || (mishap == WIPE && !has_bystanders))
+        restart(daemon, mishap == WIPE);
+    else if (mishap == SLOW_OR_QUICK_DISK && daemon->disk)
+        daemon->disk->at_once = !daemon->disk->at_once;
+    else if (mishap == FULL_OR_FREE_DISK && daemon->disk)
+        daemon->disk->full = !daemon->disk->full;
+    else if (mishap == GPU_FAULT && daemon->node)
+        agent_gpu_fault(node_agent(daemon->node), GPU, "Xid 79", rig.now);
+    else if (mishap == LONG_PAUSE)
+        rig.now.us += PAUSE_US;
+    else if (mishap == STOP_OR_GO)
+        daemon->is_stopped = !daemon->is_stopped;
+}
