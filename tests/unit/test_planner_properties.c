@@ -1,0 +1,227 @@
+/* Seeded lives of a group: each view is planned from drawn findings, checked, and applied to the state. */
+#include <stdio.h>
+
+#include "daemon/core/coordinator/planner.h"
+#include "daemon/core/difference.h"
+#include "daemon/core/state/snapshot.h"
+#include "proto/envelope.h"
+#include "proto/page.h"
+#include "seeded.h"
+
+enum { SIZE_LIMIT = 24, RECRUITS_MAX = 4, EPOCHS = 12, GROUP = 7, LIVES = 1000 };
+
+static struct state state;
+static struct seat seats[SIZE_LIMIT];
+static struct recruit recruits[RECRUITS_MAX];
+static struct findings findings;
+static uint8_t token[TOKEN_BYTES];
+
+static char *any_node(void)
+{
+    return (char *[]){"a", "b", "c"}[below(3)];
+}
+
+static void apply_view(struct state *to, Rg__View *view)
+{
+    HOLDS(state_apply(to, MESSAGE(Entry, entry, .body_case = RG__ENTRY__BODY_VIEW, .view = view)));
+}
+
+static void found_group(void)
+{
+    uint32_t unit = one_in(2) ? 1 : 2 + below(2), size = unit * (1 + below(6));
+    Rg__Settings *settings =
+        MESSAGE(Settings, settings, .size = size, .unit = unit, .max_size = size + unit * below(3),
+                .min_size = 1 + below(size) / 2, .rebuild = 1 + below(3), .start_step = below(100));
+    Rg__Member members[SIZE_LIMIT], *list[SIZE_LIMIT];
+    for (uint32_t id = 0; id < size; id++) {
+        members[id] =
+            *MESSAGE(Member, member, .id = id, .place = id, .node = any_node(), .step = settings->start_step);
+        list[id] = &members[id];
+    }
+    apply_view(&state, MESSAGE(View, view, .group = GROUP, .name = "job", .settings = settings, .epoch = 1,
+                               .step = settings->start_step, .n_members = size, .members = list,
+                               .token = {TOKEN_BYTES, token}));
+}
+
+/* The fence finds the members in the vote of one round, which only a release lets some of them commit. */
+static void draw_seats(const Rg__View *view)
+{
+    static const Rg__Rule rules[] = {RG__RULE__RULE_DIED, RG__RULE__RULE_LEFT, RG__RULE__RULE_SILENT,
+                                     RG__RULE__RULE_HUNG};
+    uint64_t passed = below(3);
+    bool is_released = one_in(2), owes_sync = view_owes_sync(view);
+    struct tally from = {TALLY_OF(view).rounds + passed, view->extras + (passed > 0 && owes_sync)};
+    struct tally goal = {from.rounds + 1, from.extras + (passed == 0 && owes_sync)};
+    findings = (struct findings){
+        .seats = seats, .proceed = view->deferred && one_in(2), .synced = passed > 0 || is_released};
+    for (size_t rank = 0; rank < view->n_members; rank++) {
+        seats[rank] = (struct seat){.rule = one_in(8) ? rules[below(4)] : RG__RULE__RULE_NONE,
+                                    .evidence = "seen",
+                                    .epoch = view->epoch,
+                                    .committed = is_released && one_in(2) ? goal : from,
+                                    .prepared = is_released || !one_in(4) ? goal : from,
+                                    .intact_epoch = one_in(16) ? 0 : view->epoch,
+                                    .layout = LAYOUT_STATELESS + 1};
+    }
+}
+
+static void draw_wishes(const Rg__View *view)
+{
+    struct orders *orders = &state_find(&state, GROUP)->orders;
+    uint32_t id = view->members[below(view->n_members)]->id;
+    Rg__Order *order = MESSAGE(Order, order, .epoch = view->epoch, .n_ids = 1, .ids = &id,
+                               .rule = RG__RULE__RULE_EVICTED, .reason = "evicted", .split = "");
+    if (one_in(4))
+        HOLDS(state_apply(
+            &state, MESSAGE(Entry, entry, .body_case = RG__ENTRY__BODY_ORDER,
+                            .order = MESSAGE(GroupOrder, group_order, .group = GROUP, .order = order))));
+    findings.wishes = (struct wishes){(const Rg__Order **)orders->list, orders->count, NULL, recruits,
+                                      below(RECRUITS_MAX + 1)};
+    for (size_t i = 0; i < RECRUITS_MAX; i++) {
+        recruits[i] = (struct recruit){.ticket = any_bits(), .layout = LAYOUT_STATELESS + 1 + one_in(8)};
+        snprintf(recruits[i].node, sizeof recruits[i].node, "%s", any_node());
+    }
+}
+
+/* Everybody either stays in order or departs for a reason, and the accused do not stay. */
+static void check_members(const Rg__View *view, const Rg__View *next)
+{
+    int last_rank = -1;
+    size_t stayed = 0;
+    for (size_t rank = 0; rank < view->n_members; rank++) {
+        int new_rank = view_rank_of(next, view->members[rank]->id);
+        const Rg__Departure *departure = view_departure_of(next, view->members[rank]->id);
+        HOLDS(departure ? new_rank < 0 && departure->rule && *departure->evidence : new_rank > last_rank);
+        HOLDS(!seats[rank].rule || (departure && departure->rule == seats[rank].rule));
+        last_rank = departure ? last_rank : new_rank;
+        stayed += !departure;
+    }
+    HOLDS(stayed + next->n_departed == view->n_members);
+    uint32_t first_free_id = view->next_id ? view->next_id : view->settings->size;
+    for (size_t rank = 0; rank < next->n_members; rank++) {
+        const Rg__Member *member = next->members[rank];
+        HOLDS(rank == 0 || member->place > next->members[rank - 1]->place);
+        HOLDS(view_rank_of(next, member->id) == (int)rank && member->id < next->next_id);
+        if (view_rank_of(view, member->id) < 0)
+            HOLDS(member->id >= first_free_id && member->lacks_state && member->since_epoch == next->epoch);
+    }
+}
+
+/* No survivor has a commit taken back, or is given a round that it did not prepare. In a voted step, all of
+ * them end at the same one. */
+static void check_rounds(const Rg__View *view, const Rg__View *next)
+{
+    for (size_t rank = 0; rank < view->n_members; rank++) {
+        int new_rank = view_rank_of(next, view->members[rank]->id);
+        if (new_rank < 0 || (view_owes_sync(view) && !findings.synced))
+            continue;
+        const Rg__Member *member = next->members[new_rank];
+        HOLDS(TALLY_OF(member).rounds >= seats[rank].committed.rounds &&
+              TALLY_OF(member).rounds <= seats[rank].prepared.rounds);
+        HOLDS(view_is_held_by(next, member));
+    }
+}
+
+/* A view that is to be built has whole units, enough of them, and a holder for each position. */
+static void check_viability(const Rg__View *next)
+{
+    uint32_t unit = next->settings->unit, held = 0;
+    HOLDS(next->n_members >= next->settings->min_size && next->n_members % unit == 0);
+    for (size_t rank = 0; rank < next->n_members; rank++) {
+        HOLDS(next->members[rank]->place % unit == rank % unit);
+        held |= !next->members[rank]->lacks_state << rank % unit;
+    }
+    HOLDS(held == (1U << unit) - 1);
+}
+
+static void check_method(const Rg__View *view, const Rg__View *next)
+{
+    if (next->method != RG__METHOD__METHOD_SHRINK)
+        return;
+    HOLDS(next->n_departed > 0 && view->settings->rebuild != RG__REBUILD__REBUILD_INIT);
+    for (size_t rank = 0; rank < next->n_members; rank++) {
+        int old_rank = view_rank_of(view, next->members[rank]->id);
+        HOLDS(old_rank >= 0 && seats[old_rank].intact_epoch == next->parent_epoch);
+    }
+}
+
+static void check_plan(const Rg__View *view, const Rg__View *difference)
+{
+    HOLDS(view_can_follow(view, difference));
+    Rg__View *next = view_follow(message_clone(&view->base), difference), *again = view_difference(next);
+    HOLDS(next->epoch == view->epoch + 1 && view_is_sound(next) &&
+          are_equal(&again->base, &difference->base));
+    check_members(view, next);
+    check_rounds(view, next);
+    check_method(view, next);
+    if (!view_is_last(next) && !next->deferred)
+        check_viability(next);
+    message_free(again);
+    message_free(next);
+}
+
+/* The caller frees it. */
+static Rg__View *plan(const Rg__View *view)
+{
+    do
+        draw_seats(view);
+    while (plan_waits_for_the_silent(view, &findings));
+    draw_wishes(view);
+    return plan_next_view(view, &findings, token);
+}
+
+START_TEST(every_planned_view_keeps_the_rules)
+{
+    size_t shrinks = 0, with_newcomers = 0, failures = 0;
+    for (first_case(); case_seed <= LIVES; next_case()) {
+        found_group();
+        for (const struct group *group; (group = state_find(&state, GROUP)) && group->view->epoch < EPOCHS;) {
+            Rg__View *difference = plan(group->view);
+            check_plan(group->view, difference);
+            shrinks += difference->method == RG__METHOD__METHOD_SHRINK;
+            with_newcomers += difference->n_members > 0;
+            failures += *difference->failure != '\0';
+            apply_view(&state, difference);
+            message_free(difference);
+        }
+        state_free(&state);
+    }
+    ck_assert(shrinks > LIVES / 10 && with_newcomers > LIVES / 10 && failures > LIVES / 10);
+}
+
+static bool have_equal_snapshots(const struct state *a, const struct state *b)
+{
+    size_t a_size, b_size;
+    uint8_t *a_bytes = state_snapshot(a, &a_size), *b_bytes = state_snapshot(b, &b_size);
+    bool equal = a_size == b_size && memcmp(a_bytes, b_bytes, a_size) == 0;
+    free(a_bytes);
+    free(b_bytes);
+    return equal;
+}
+
+START_TEST(a_state_from_a_snapshot_goes_on_as_the_one_that_applied_every_entry)
+{
+    for (first_case(); case_seed <= LIVES / 5; next_case()) {
+        found_group();
+        for (const struct group *group; (group = state_find(&state, GROUP)) && group->view->epoch < EPOCHS;) {
+            Rg__View *difference = plan(group->view);
+            struct state restored = {0};
+            size_t size;
+            uint8_t *bytes = state_snapshot(&state, &size);
+            HOLDS(state_restore(&restored, bytes, size));
+            const struct group *twin = state_find(&restored, GROUP);
+            HOLDS(are_equal(&twin->view->base, &group->view->base) &&
+                  twin->orders.count == group->orders.count);
+            apply_view(&state, difference);
+            apply_view(&restored, difference);
+            HOLDS(have_equal_snapshots(&state, &restored));
+            state_free(&restored);
+            free(bytes);
+            message_free(difference);
+        }
+        state_free(&state);
+    }
+}
+
+RUN_TESTS(NULL, NULL, every_planned_view_keeps_the_rules,
+          a_state_from_a_snapshot_goes_on_as_the_one_that_applied_every_entry)
