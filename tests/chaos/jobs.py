@@ -35,7 +35,7 @@ NCCL_ENV = {
     "REGROUP_STALL_TIMEOUT": "8s",
 }
 TCP_KINDS = [
-    Kind("wide", (0, 1, 2, 3, 4, 1), size=5, min_size=2, pace_us=25_000),
+    Kind("wide", (0, 1, 2, 3, 4, 1), size=5, min_size=2, pace_us=25_000, env={"CHAOS_SPLIT": 1}),
     Kind("dense", (3, 3, 4, 2), size=4, min_size=3, pace_us=25_000, env={"REGROUP_REBUILD": "init"}),
     Kind("local", (4, 2, 1, 0, 3), size=4, min_size=1, pace_us=25_000, env={"CHAOS_LOCAL": 1}),
 ]

@@ -15,6 +15,7 @@ enum { FINISH_ELEMENT = ELEMENTS - 1, LOCAL_STEPS_PER_VOTE = 8, HANG_POLL_US = 1
 
 static FILE *history;
 static bool commits_locally;
+static regroup_subgroup *pair; /* if the job is split */
 static unsigned pace_us;
 static uint64_t *digest; /* of every sum so far: the job's state, on the device */
 
@@ -125,6 +126,8 @@ static regroup_result take_step(regroup_group *group, const regroup_view *view, 
     device_load(&before, digest, sizeof before);
     work();
     contribute(view, input);
+    if (pair)
+        device_reduce(regroup_subgroup_view(pair), input);
     device_reduce(view, input);
     work();
     double called = now();
@@ -162,6 +165,12 @@ static void take_steps(regroup_group *group)
     }
 }
 
+static regroup_result declare(regroup_group *group)
+{
+    regroup_result result = commits_locally ? REGROUP_OK : regroup_protect(group, digest, sizeof *digest);
+    return !result && getenv("CHAOS_SPLIT") ? regroup_split(group, "pairs", 1, 2, &pair) : result;
+}
+
 int main(void)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -184,7 +193,8 @@ int main(void)
     double called = now();
     if (record_call("join", called, regroup_join(&options, &group)))
         return EXIT_SUCCESS; /* the checker judges the result */
-    if (commits_locally || !record_call("protect", now(), regroup_protect(group, digest, sizeof *digest)))
+    called = now();
+    if (!record_call("declare", called, declare(group)))
         take_steps(group);
     called = now();
     record_call("leave", called, regroup_leave(group));

@@ -4,9 +4,9 @@ import os
 import re
 from pathlib import Path
 
-HISTORY_EVENTS = 16384  # as docs/daemon.md states
+HISTORY_EVENTS = 16384  # as docs/configuration.md states
 EVENTS_PER_FILLER_GROUP = 5
-FILLERS = 4
+FILLERS = 16  # at once, so that they share the writes to the log
 
 # By default glibc raises this once a large block is freed, and then keeps such blocks: a snapshot would look
 # like a leak of megabytes.

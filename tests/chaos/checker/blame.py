@@ -12,9 +12,10 @@ LIMIT_NAMES = {
 
 # The shares of a limit that a fault must last to be blamed.
 PAUSE_SHARE = 0.8  # the last heartbeat was up to a tenth of the limit old, and the next takes as long
-LINK_SHARE = 0.5  # docs/cluster.md: "count on riding out only half of that"
+LINK_SHARE = 0.5  # TCP takes a while to resume, as docs/reference/failures.md says
 RESTART_SHARE = 0.7  # the new daemon must start and dial, and its members reconnect
 SEVERE_LOSS = 30  # percent; with less, TCP's retries get through in time
+SYN_RETRY = 1  # seconds
 # Seconds from the end of a fault to a view that it caused. The fence may wait for another node meanwhile.
 AFTERMATH = 2
 
@@ -83,6 +84,18 @@ def harm_time(run, fault, rule, process, leaders):
     return None
 
 
+def redial_delay(run, fault, leaders):
+    """A daemon that starts while its link to the coordinator is cut stays away until TCP tries again."""
+    if fault["fault"] not in DAEMON_DOWN:
+        return 0
+    for cut in run.faults:
+        if "links" in cut and cut["percent"] >= SEVERE_LOSS and cut["start"] <= fault["time"] <= cut["time"]:
+            links = [set(link) for link in cut["links"]]
+            if any({fault["node"], leader} in links for leader in leaders):
+                return SYN_RETRY
+    return 0
+
+
 def weight_of_faults(run, process, event, with_starvation):
     """1 or more if, together, the faults on this member or its node explain that a time limit ran out."""
     end = event["time"]
@@ -91,7 +104,7 @@ def weight_of_faults(run, process, event, with_starvation):
     for fault in run.faults:
         lasted = overlap(fault, start, end)
         if lasted and (needed := harm_time(run, fault, event["rule"], process, leaders)):
-            weight += lasted / needed
+            weight += (lasted + redial_delay(run, fault, leaders)) / needed
     if with_starvation:
         longest = max((overlap(spell, start, end) for spell in run.starvation), default=0)
         weight += longest / (PAUSE_SHARE * event.get("limit_ms", float("inf")) / 1000)
