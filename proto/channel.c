@@ -4,11 +4,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/time.h>
 #include <unistd.h>
 
-enum { SEND_BYTES_MAX = 4096 }; /* a put with the largest key and value is the largest message */
+enum { SEND_BYTES_MAX = 4096 };          /* a put with the largest key and value is the largest message */
+enum { BACKED_UP_BYTES_MIN = 32 << 10 }; /* as the kernel counts: most of a KiB for each message */
 
 const char *channel_path(const char *given)
 {
@@ -86,6 +88,12 @@ bool channel_send(const struct channel *channel, const Rg__ToDaemon *message, in
         errno = EAGAIN;
     /* A daemon that hung up may have said why: leave that for channel_receive to find. */
     return (size_t)sent == part.iov_len || errno == EPIPE;
+}
+
+bool channel_is_backed_up(const struct channel *channel)
+{
+    int unread;
+    return ioctl(channel->fd, TIOCOUTQ, &unread) == 0 && unread >= BACKED_UP_BYTES_MIN;
 }
 
 enum channel_status channel_receive(struct channel *channel, Rg__ToClient **message,

@@ -31,6 +31,9 @@ bool channel_open(struct channel *channel, const char *path, char error[TEXT_BYT
  * outstanding, so a full socket counts as a failure. Sets errno. */
 bool channel_send(const struct channel *channel, const Rg__ToDaemon *message, int descriptor);
 
+/* Whether the daemon has yet to read dozens of messages. */
+bool channel_is_backed_up(const struct channel *channel);
+
 /* With CHANNEL_MESSAGE the caller owns *message. Call it until CHANNEL_EMPTY before polling again. */
 enum channel_status channel_receive(struct channel *channel, Rg__ToClient **message,
                                     char error[TEXT_BYTES_MAX]);

@@ -3,6 +3,44 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/page.h"
+
+static bool settings_are_sound(const Rg__Settings *settings)
+{
+    return settings && settings->size <= settings_max_size(settings) &&
+           settings_unit(settings) <= settings->size && settings_max_size(settings) <= MEMBERS_MAX &&
+           settings->backend_config.len <= CONFIG_PACKED_BYTES_MAX;
+}
+
+static bool split_is_sound(const Rg__Split *split)
+{
+    return split->stride >= 1 && split->stride <= MEMBERS_MAX && split->size <= MEMBERS_MAX &&
+           (!split->overrides || split->overrides->backend_config.len <= CONFIG_PACKED_BYTES_MAX);
+}
+
+static bool member_is_sound(const Rg__Member *member)
+{
+    return member && strlen(member->node) <= NAME_BYTES_MAX;
+}
+
+bool view_is_sound(const Rg__View *view)
+{
+    if (!settings_are_sound(view->settings) || view->n_members > settings_max_size(view->settings) ||
+        view->epoch < 1 || view->epoch > EPOCH_MAX || view->token.len != TOKEN_BYTES ||
+        strlen(view->name) > NAME_BYTES_MAX || view->n_splits > SPLITS_MAX)
+        return false;
+    for (size_t rank = 0; rank < view->n_members; rank++)
+        if (!member_is_sound(view->members[rank]))
+            return false;
+    for (size_t i = 0; i < view->n_departed; i++)
+        if (!member_is_sound(view->departed[i]->member))
+            return false;
+    for (size_t i = 0; i < view->n_splits; i++)
+        if (!split_is_sound(view->splits[i]))
+            return false;
+    return true;
+}
+
 int view_rank_of(const Rg__View *view, uint32_t id)
 {
     for (size_t rank = 0; rank < view->n_members; rank++)

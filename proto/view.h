@@ -19,6 +19,10 @@ static inline uint64_t tally_steps(struct tally tally)
     return tally.rounds - tally.extras;
 }
 
+/* Whether it has all of its parts, and within their bounds. Everything else may rely on that, so ask it of
+ * each view that is received or read back. It says nothing of whether the view is true. */
+bool view_is_sound(const Rg__View *view);
+
 /* The rank of the member with this id, or -1. It takes linear time, since a spare can stand in anywhere. */
 int view_rank_of(const Rg__View *view, uint32_t id);
 

@@ -183,15 +183,6 @@ static void refused(struct member *member, const Rg__Refusal *refusal)
                        refusal->reason);
 }
 
-static bool view_is_whole(const Rg__View *view)
-{
-    for (size_t i = 0; i < view->n_departed; i++)
-        if (!view->departed[i]->member)
-            return false;
-    return view->token.len == TOKEN_BYTES && view->epoch <= EPOCH_MAX && view->settings &&
-           view->n_splits <= SPLITS_MAX;
-}
-
 static void describe_change(struct member *member, const Rg__View *view)
 {
     char *out = member->view_change;
@@ -291,7 +282,7 @@ static void install(struct member *member, Rg__View **received)
     Rg__View *view = *received;
     if (member->view && view->epoch <= member->view->epoch)
         return;
-    if (!view_is_whole(view)) {
+    if (!view_is_sound(view) || view->is_difference) {
         member_give_up(member, REGROUP_FAILED, "the daemon sent a malformed view");
         return;
     }

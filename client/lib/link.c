@@ -20,6 +20,10 @@ static void send_with(regroup_group *group, const Rg__ToDaemon *message, int des
 
 void link_send(void *group, const Rg__ToDaemon *message)
 {
+    /* Word of a local commit only makes the daemon read the page, as the unread ones before it will. */
+    if (message->body_case == RG__TO_DAEMON__BODY_PREPARED && message->prepared->is_local &&
+        channel_is_backed_up(&((regroup_group *)group)->channel))
+        return;
     send_with(group, message, -1);
 }
 

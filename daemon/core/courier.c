@@ -5,12 +5,14 @@
 #include "daemon/core/base.h"
 #include "proto/envelope.h"
 
-enum { LENGTH_BYTES_MAX = 5 };
+enum { LENGTH_BYTES_MAX = 5, PARTING_BYTES_MAX = 32 * BULK_BYTES_PER_TURN };
 
 /* A packed ToAgent, after its length as a varint. */
 struct bundle {
     size_t references, size;
-    uint64_t group; /* these three for a common view */
+    bool is_common; /* then the next four are set */
+    LIST_ENTRY(bundle) entry;
+    uint64_t group;
     uint32_t epoch;
     bool is_difference;
     uint8_t bytes[];
@@ -28,14 +30,21 @@ static struct bundle *pack(const Rg__ToAgent *message, size_t size)
 
 static void release(struct bundle *bundle)
 {
-    if (bundle && --bundle->references == 0)
-        free(bundle);
+    if (!bundle || --bundle->references > 0)
+        return;
+    if (bundle->is_common)
+        LIST_REMOVE(bundle, entry);
+    free(bundle);
 }
 
-static bool holds(const struct bundle *bundle, const Rg__View *view)
+static struct bundle *find_common(const struct courier *courier, const Rg__View *view)
 {
-    return bundle && bundle->group == view->group && bundle->epoch == view->epoch &&
-           bundle->is_difference == view->is_difference;
+    struct bundle *bundle;
+    LIST_FOREACH (bundle, &courier->common, entry)
+        if (bundle->group == view->group && bundle->epoch == view->epoch &&
+            bundle->is_difference == view->is_difference)
+            break;
+    return bundle;
 }
 
 static void remember(struct courier *courier, struct bundle *bundle, const Rg__View *view)
@@ -43,6 +52,8 @@ static void remember(struct courier *courier, struct bundle *bundle, const Rg__V
     release(courier->latest);
     courier->latest = bundle;
     bundle->references++;
+    bundle->is_common = true;
+    LIST_INSERT_HEAD(&courier->common, bundle, entry);
     bundle->group = view->group;
     bundle->epoch = view->epoch;
     bundle->is_difference = view->is_difference;
@@ -71,8 +82,9 @@ static size_t send_backlog(struct courier *courier, struct backlog *backlog)
     return size;
 }
 
-static void enqueue(struct courier *courier, struct backlog *backlog, struct bundle *bundle)
+static void enqueue(struct courier *courier, struct backlog *backlog, struct bundle *bundle, enum cargo cargo)
 {
+    backlog->has_last_view |= cargo == CARGO_LAST_VIEW;
     if (backlog->count == 0)
         TAILQ_INSERT_TAIL(&courier->waiting, backlog, entry);
     backlog->bundles[backlog->count++] = bundle;
@@ -88,10 +100,12 @@ void courier_init(struct courier *courier, void (*send)(void *link, const Rg__Pe
 }
 
 void courier_send(struct courier *courier, struct backlog *backlog, const Rg__ToAgent *message,
-                  bool is_common)
+                  enum cargo cargo)
 {
-    if (is_common && holds(courier->latest, message->view)) {
-        enqueue(courier, backlog, courier->latest);
+    bool is_common = cargo != CARGO_SINGLE;
+    struct bundle *bundle = is_common ? find_common(courier, message->view) : NULL;
+    if (bundle) {
+        enqueue(courier, backlog, bundle, cargo);
         return;
     }
     size_t size = is_common || backlog->count > 0 ? rg__to_agent__get_packed_size(message) : 0;
@@ -99,10 +113,10 @@ void courier_send(struct courier *courier, struct backlog *backlog, const Rg__To
         courier->send(backlog->link, TO_PEER(TO_AGENT, to_agent, (Rg__ToAgent *)message));
         return;
     }
-    struct bundle *bundle = pack(message, size);
+    bundle = pack(message, size);
     if (is_common && size >= BULK_BYTES_MIN)
         remember(courier, bundle, message->view);
-    enqueue(courier, backlog, bundle);
+    enqueue(courier, backlog, bundle, cargo);
 }
 
 bool courier_advance(struct courier *courier)
@@ -118,12 +132,18 @@ void courier_drop(struct courier *courier, struct backlog *backlog)
         TAILQ_REMOVE(&courier->waiting, backlog, entry);
     while (backlog->count > 0)
         release(backlog->bundles[--backlog->count]);
+    backlog->has_last_view = false;
 }
 
-void courier_drop_all(struct courier *courier)
+void courier_end_term(struct courier *courier)
 {
-    while (!TAILQ_EMPTY(&courier->waiting))
-        courier_drop(courier, TAILQ_FIRST(&courier->waiting));
+    size_t sent = 0;
+    for (struct backlog *backlog; (backlog = TAILQ_FIRST(&courier->waiting));) {
+        if (backlog->has_last_view && sent < PARTING_BYTES_MAX)
+            sent += send_backlog(courier, backlog);
+        else
+            courier_drop(courier, backlog);
+    }
     release(courier->latest);
     courier->latest = NULL;
 }

@@ -16,25 +16,35 @@ struct backlog {
     TAILQ_ENTRY(backlog) entry;
     struct bundle *bundles[BACKLOG_MAX];
     size_t count;
+    bool has_last_view;
 };
 
 struct courier {
     void (*send)(void *link, const Rg__PeerMessage *message);
     TAILQ_HEAD(, backlog) waiting;
-    struct bundle *latest; /* of the large views that are the same for every node */
+    LIST_HEAD(, bundle) common; /* the large common views that still wait for some node, and the latest */
+    struct bundle *latest;
+};
+
+enum cargo {
+    CARGO_SINGLE,
+    CARGO_COMMON_VIEW, /* which its group, its epoch and its being a difference determine */
+    CARGO_LAST_VIEW,   /* the same, of a group that is over: no later coordinator has it */
 };
 
 void courier_init(struct courier *courier, void (*send)(void *link, const Rg__PeerMessage *message));
 
-/* is_common: the message is a view that its group, its epoch and its being a difference determine. */
 void courier_send(struct courier *courier, struct backlog *backlog, const Rg__ToAgent *message,
-                  bool is_common);
+                  enum cargo cargo);
 
 /* Sends one turn's share. Returns whether more is waiting. */
 bool courier_advance(struct courier *courier);
 
-/* For the end of a link, and for the end of a term. The next attachment makes up for what is dropped. */
+/* For the end of a link. */
 void courier_drop(struct courier *courier, struct backlog *backlog);
-void courier_drop_all(struct courier *courier);
+
+/* Sends the last views, up to 32 turns' worth, and drops the rest. The next attachment makes up for that, but
+ * for the reason why a group ended. */
+void courier_end_term(struct courier *courier);
 
 #endif

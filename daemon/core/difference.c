@@ -19,6 +19,25 @@ Rg__View *view_difference(const Rg__View *view)
     return clone;
 }
 
+static bool has_departed(const Rg__View *difference, size_t departed, const Rg__Member *member)
+{
+    return departed < difference->n_departed && difference->departed[departed]->member->id == member->id;
+}
+
+bool view_can_follow(const Rg__View *before, const Rg__View *next)
+{
+    if (!view_is_sound(next) || (next->is_difference && !before))
+        return false;
+    if (!next->is_difference)
+        return true;
+    size_t departed = 0, newcomers = 0;
+    for (size_t rank = 0; rank < before->n_members; rank++)
+        departed += has_departed(next, departed, before->members[rank]);
+    for (size_t i = 0; i < next->n_members; i++)
+        newcomers += next->members[i]->since_epoch == next->epoch;
+    return before->n_members - departed + newcomers <= settings_max_size(next->settings);
+}
+
 static bool is_newcomer_before(const Rg__View *difference, size_t listed, const Rg__Member *next)
 {
     return listed < difference->n_members && difference->members[listed]->since_epoch == difference->epoch &&
@@ -33,7 +52,7 @@ static void fill_in(Rg__View *view, Rg__View *before)
     size_t count = 0, departed = 0, listed = 0;
     for (size_t rank = 0; rank < before->n_members; rank++) {
         Rg__Member *member = before->members[rank];
-        if (departed < view->n_departed && view->departed[departed]->member->id == member->id) {
+        if (has_departed(view, departed, member)) {
             departed++;
             message_free(member);
             continue;

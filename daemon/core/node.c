@@ -6,9 +6,13 @@
 #include "daemon/core/metrics/exposition.h"
 #include "daemon/core/node_internal.h"
 #include "daemon/core/state/snapshot.h"
+#include "daemon/core/state/soundness.h"
 
 /* A gap of this many heartbeats between two ticks means that the daemon itself was not running. */
 enum { PAUSE_HEARTBEATS = 5 };
+
+/* At a stretch, beyond the first answer. Votes and heartbeats wait meanwhile. */
+enum { ANSWERING_US_MAX = 1000 };
 
 enum destination { FOR_COORDINATOR, FOR_AGENT };
 
@@ -36,12 +40,14 @@ static void send_coordinator(void *context, const Rg__ToCoordinator *message)
 }
 
 /* A whole view other than the state's own has been amended for one node. */
-static bool is_common_view(const struct node *node, const Rg__ToAgent *message)
+static enum cargo cargo_of(const struct node *node, const Rg__ToAgent *message)
 {
     if (message->body_case != RG__TO_AGENT__BODY_VIEW)
-        return false;
+        return CARGO_SINGLE;
     const struct group *group = state_find(&node->state, message->view->group);
-    return message->view->is_difference || (group && group->view == message->view);
+    if (!group)
+        return CARGO_LAST_VIEW;
+    return message->view->is_difference || group->view == message->view ? CARGO_COMMON_VIEW : CARGO_SINGLE;
 }
 
 static void send_agent(void *context, const char *name, const Rg__ToAgent *message)
@@ -53,7 +59,7 @@ static void send_agent(void *context, const char *name, const Rg__ToAgent *messa
     if (contact == node->self)
         queue_push_message(&node->mail, FOR_AGENT, &message->base);
     else
-        courier_send(&node->courier, &contact->peer->backlog, message, is_common_view(node, message));
+        courier_send(&node->courier, &contact->peer->backlog, message, cargo_of(node, message));
 }
 
 void node_to_coordinator(struct node *node, struct contact *from, const Rg__ToCoordinator *message)
@@ -144,9 +150,13 @@ static void committed(void *context, const uint8_t *bytes, size_t size)
     struct node *node = context;
     const struct history *history = &node->state.history;
     Rg__Entry *entry = rg__entry__unpack(&unfailing_allocator, size, bytes);
-    if (!entry || entry->needs_version > STATE_VERSION || entry->body_case == RG__ENTRY__BODY__NOT_SET)
+    if (!entry || entry->needs_version > STATE_VERSION || entry->body_case == RG__ENTRY__BODY__NOT_SET) {
+        message_free(entry);
         halt_as_too_old(node);
-    assert(entry);
+        return;
+    }
+    if (!entry_is_sound(entry))
+        warn(node, "skipping a malformed entry of the log, as every voter does");
     uint64_t seen = history->latest;
     if (state_apply(&node->state, entry) && node->coordinator) {
         coordinator_applied(node->coordinator, entry, node_now(node));
@@ -169,8 +179,12 @@ static uint8_t *snapshot(void *context, size_t *size)
 static void restore(void *context, const uint8_t *bytes, size_t size)
 {
     struct node *node = context;
-    if (!state_restore(&node->state, bytes, size))
+    enum restoration restoration = state_restore(&node->state, bytes, size);
+    if (restoration == SNAPSHOT_IS_TOO_NEW)
         halt_as_too_old(node);
+    else if (restoration == SNAPSHOT_IS_MALFORMED)
+        node->effects.halt(node->effects.context,
+                           "the log holds a malformed snapshot, which is left as it is");
 }
 
 static void send_consensus(void *context, const char *name, const uint8_t *bytes, size_t size)
@@ -186,7 +200,7 @@ static void leading(void *context, uint64_t term)
     struct node *node = context;
     coordinator_destroy(node->coordinator);
     node->coordinator = NULL;
-    courier_drop_all(&node->courier);
+    courier_end_term(&node->courier);
     node->term = term;
     uint64_t cluster = node->consensus->cluster(node->consensus);
     char text[64] = "no longer the coordinator";
@@ -232,7 +246,7 @@ void node_destroy(struct node *node)
     if (node->consensus)
         node->consensus->destroy(node->consensus);
     queue_clear(&node->mail);
-    courier_drop_all(&node->courier);
+    courier_end_term(&node->courier);
     roster_free(&node->roster);
     state_free(&node->state);
     free(node);
@@ -304,6 +318,29 @@ static uint64_t tick_if_due(struct node *node)
     return node->look_due_us < node->tick_due_us ? node->look_due_us : node->tick_due_us;
 }
 
+static void deliver_mail(struct node *node)
+{
+    for (struct parcel *parcel; (parcel = queue_pop(&node->mail)); free(parcel))
+        deliver(node, parcel);
+}
+
+/* After a full stretch it rests for as long, so that the links are read however often the node is settled.
+ * Returns when the next answer is due. */
+static uint64_t answer_questions(struct node *node)
+{
+    for (uint64_t began_us = 0; node->coordinator && coordinator_has_questions(node->coordinator);) {
+        struct moment now = node_now(node);
+        began_us = began_us ? began_us : now.us;
+        if (now.us - began_us >= ANSWERING_US_MAX)
+            node->answers_due_us = now.us + (now.us - began_us);
+        if (now.us < node->answers_due_us)
+            return node->answers_due_us;
+        coordinator_answer_one(node->coordinator, now);
+        deliver_mail(node);
+    }
+    return UINT64_MAX;
+}
+
 uint64_t node_settle(struct node *node)
 {
     uint64_t tick_due_us = tick_if_due(node), due_us = UINT64_MAX;
@@ -314,9 +351,10 @@ uint64_t node_settle(struct node *node)
             due_us = node->consensus->advance(node->consensus, node_now(node).us, &listener);
         if (!node->mail.first)
             break;
-        for (struct parcel *parcel; (parcel = queue_pop(&node->mail)); free(parcel))
-            deliver(node, parcel);
+        deliver_mail(node);
     }
+    uint64_t answers_due_us = answer_questions(node);
+    due_us = answers_due_us < due_us ? answers_due_us : due_us;
     peers_follow_voters(node);
     if (courier_advance(&node->courier))
         return node_now(node).us;

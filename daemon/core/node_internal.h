@@ -30,6 +30,7 @@ struct node {
     struct agent *agent;
     uint64_t boot;
     uint64_t ticked_us, tick_due_us, look_due_us;
+    uint64_t answers_due_us;
     struct queue mail; /* between the agent and this node's coordinator; emptied by each node_settle */
 
     uint64_t term; /* 0 unless this daemon leads */

@@ -12,6 +12,7 @@ struct account {
     LIST_ENTRY(account) link;
     uint32_t uid;
     size_t connections, buffered_bytes;
+    size_t held_pages; /* descriptors that wait for a join */
 };
 
 LIST_HEAD(accounts, account);

@@ -3,11 +3,16 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "daemon/core/base.h"
 
-enum { STACK_BYTES = 256 << 10 };
+enum { STACK_BYTES = 256 << 10, NUDGE_NS = 1000000 };
+
+#ifndef sigev_notify_thread_id
+#define sigev_notify_thread_id _sigev_un._tid
+#endif
 
 /* Static, since a thread can outlast the loop. */
 static struct {
@@ -17,8 +22,30 @@ static struct {
     size_t threads, busy_threads;
 } closer = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
+static void on_nudge(int number)
+{
+}
+
+/* A socket stops lingering when its closer gets a signal. */
+static bool start_nudges(timer_t *timer)
+{
+    sigaction(SIGRTMIN, &(struct sigaction){.sa_handler = on_nudge, .sa_flags = SA_RESTART}, NULL);
+    sigset_t nudge;
+    sigemptyset(&nudge);
+    sigaddset(&nudge, SIGRTMIN);
+    pthread_sigmask(SIG_UNBLOCK, &nudge, NULL);
+    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGRTMIN};
+    event.sigev_notify_thread_id = gettid();
+    if (timer_create(CLOCK_MONOTONIC, &event, timer) != 0)
+        return false;
+    timer_settime(*timer, 0, &(struct itimerspec){{0, NUDGE_NS}, {0, NUDGE_NS}}, NULL);
+    return true;
+}
+
 static void *close_all(void *unused)
 {
+    timer_t timer;
+    bool is_nudged = start_nudges(&timer);
     pthread_mutex_lock(&closer.mutex);
     while (closer.count > 0) {
         int fd = closer.waiting[--closer.count];
@@ -30,10 +57,12 @@ static void *close_all(void *unused)
     }
     closer.threads--;
     pthread_mutex_unlock(&closer.mutex);
+    if (is_nudged)
+        timer_delete(timer);
     return NULL;
 }
 
-/* Signals stay with the loop's thread. */
+/* Other signals stay with the loop's thread. */
 static bool start_thread(void)
 {
     pthread_attr_t attributes;

@@ -13,7 +13,12 @@ struct connections {
     uv_loop_t *loop;
     struct agent *agent;
     LIST_HEAD(, connection) open, ended;
+    TAILQ_HEAD(, connection) paused; /* of the open ones, those that are ahead of their pace */
     struct accounts accounts;
+    struct {
+        uint64_t until_ms;
+        unsigned count;
+    } logged;           /* lines about single clients */
     size_t bulky_count; /* of the open ones, those that buffer more than a client in good order does */
 };
 
@@ -23,6 +28,12 @@ void connections_init(struct connections *connections, uv_loop_t *loop, struct a
 
 /* Takes over fd. */
 void connections_add(struct connections *connections, int fd, bool is_admin);
+
+/* Once for each turn of the loop: goes on with paused ones. */
+void connections_resume(struct connections *connections);
+
+/* When the first paused one may go on, or UINT64_MAX. */
+uint64_t connections_due_us(const struct connections *connections);
 
 /* Ends those that buffer the most, for as long as memory is short. */
 void connections_shed(struct connections *connections);

@@ -81,7 +81,7 @@ void memory_review(void)
         return;
     was_short = !was_short;
     if (was_short)
-        log_line(LOG_LEVEL_ERROR, "short of memory: refusing new clients, groups and queries for now");
+        log_line(LOG_LEVEL_ERROR, "short of memory: refusing new members, groups and queries for now");
     else
         log_line(LOG_LEVEL_WARNING, "no longer short of memory");
 }

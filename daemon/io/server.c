@@ -143,6 +143,7 @@ static void on_alarm(uv_timer_t *alarm)
 static void settle(uv_prepare_t *handle)
 {
     struct server *server = handle->data;
+    connections_resume(&server->connections);
     uint64_t due_us;
     do {
         due_us = node_settle(server->node);
@@ -150,6 +151,8 @@ static void settle(uv_prepare_t *handle)
     } while (connections_close_ended(&server->connections) ||
              (server->links && links_close_ended(server->links)));
     memory_review();
+    uint64_t resume_us = connections_due_us(&server->connections);
+    due_us = resume_us < due_us ? resume_us : due_us;
 
     if (due_us == server->alarm_due_us && uv_is_active((uv_handle_t *)&server->alarm))
         return;

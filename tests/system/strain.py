@@ -70,8 +70,8 @@ class Strain(contextlib.ExitStack):
         pages = int(Path(f"/proc/{self.daemon.pid}/statm").read_text().split()[0])
         self.cap(resource.RLIMIT_AS, pages * resource.getpagesize() + int(more_mib * MIB))
 
-    def descriptors(self):
-        return len(os.listdir(f"/proc/{self.daemon.pid}/fd"))
+    def threads(self):
+        return len(os.listdir(f"/proc/{self.daemon.pid}/task"))
 
     def cpu_seconds(self):
         user, system = Path(f"/proc/{self.daemon.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
@@ -132,7 +132,7 @@ class Strain(contextlib.ExitStack):
         """Enough that each answer to an events query has about 90 KB."""
         for _ in range(90):
             with self.member("n" * 128) as member:
-                member.send(wire.frame(wire.field(11, wire.field(1, "why " * 125))))
+                member.send(wire.give_up("why " * 125))
                 member.receive(wire.VIEW)
 
     def hoard(self, *clients):

@@ -9,7 +9,7 @@ import pytest
 import wire
 from job import Job, Worker
 from processes import wait_until
-from strain import EVENTS_QUERY, NOBODY, await_hangup, refusal_or, strain_fixture  # noqa: F401
+from strain import EVENTS_QUERY, NOBODY, await_hangup, has_unread_bytes, refusal_or, strain_fixture  # noqa: F401
 
 
 def make_short(strain):
@@ -92,6 +92,18 @@ def test_one_user_cannot_take_all_descriptors(lab, daemon, strain):
     Job(lab, daemon, 2).finish(1)
 
 
+def test_pages_that_wait_for_a_join_count_against_their_user(lab, daemon, strain):
+    strain.cap(RLIMIT_NOFILE, 512)
+    clients = [strain.greet(NOBODY)[0] for _ in range(190)]
+    for client in clients:
+        with wire.page() as page:
+            client.send(wire.status_query(), page)
+    await_hangup(*clients)
+    wait_until(lambda: not any(map(has_unread_bytes, clients)), "all are read")
+    assert "this user is at the limit" in daemon.log()
+    Job(lab, daemon, 2).finish(1)
+
+
 def test_clients_leave_descriptors_for_the_operator_and_the_log(daemon, strain):
     strain.cap(RLIMIT_NOFILE, 128)
     fill(strain, uid=NOBODY)
@@ -143,6 +155,7 @@ def lingering_socket(strain):
 
 @pytest.mark.parametrize("how", ["as the page", "after a page", "unread", "urgent", "with none to spare"])
 def test_a_descriptor_that_is_slow_to_close_holds_up_nobody(daemon, strain, how):
+    before = strain.threads()
     client, _ = strain.greet()
     daemon.freeze()  # so that the daemon's is the last copy
     with lingering_socket(strain) as slow, wire.page() as page:
@@ -163,3 +176,4 @@ def test_a_descriptor_that_is_slow_to_close_holds_up_nobody(daemon, strain, how)
     strain.cap(RLIMIT_NOFILE, None)
     strain.keep_committing()
     assert "bystander" in daemon.groups()
+    wait_until(lambda: strain.threads() <= before, "the close has been cut short")

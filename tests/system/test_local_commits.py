@@ -30,6 +30,29 @@ def test_a_local_commit_needs_no_daemon(lab, daemon):
     job.finish(5)
 
 
+def test_a_member_far_behind_a_vote_does_not_overfill_its_socket(lab):
+    daemon = lab.daemon(silence_timeout="1min")
+    job = Job(lab, daemon, 2, REGROUP_STATELESS=1)
+    job.do("run 1")
+    ahead, behind = job.alive
+
+    def commit_locally(member):
+        for _ in range(1000):
+            member.do("begin")
+            member.do(f"commit {LOCAL}")
+        member.do("begin")
+
+    commit_locally(ahead)
+    ahead.send("commit")
+    wait_until(lambda: daemon.groups()["job"]["members"][0]["doing"] == "vote", "it waits")
+    daemon.freeze()
+    commit_locally(behind)
+    daemon.thaw()
+    behind.do("commit")
+    ahead.answer()
+    assert daemon.groups()["job"]["epoch"] == 1
+
+
 @pytest.mark.parametrize(
     ("options", "sentence"),
     [({}, "needs regroup_protect"), ({"WORKER_PROTECT": 1, "REGROUP_UNIT": 2}, "needs a stateless group")],

@@ -164,17 +164,19 @@ def test_a_log_reader_that_stalls_costs_lines_and_holds_up_nothing(lab):
         pass
     fcntl.fcntl(daemon.popen.stdout, 1031, 4096)  # F_SETPIPE_SZ
 
-    def be_refused(times):
+    def cause_three_events(times):
         for _ in range(times):
-            with wire.Client(daemon) as client:
-                client.send(wire.hello(9, 9))
-                client.refusal()
+            with wire.Client(daemon) as client, wire.page() as page:
+                client.send(wire.hello() + wire.join(), page)
+                client.receive(wire.VIEW)
+                client.send(wire.give_up("done"))
+                client.receive(wire.VIEW)
 
-    be_refused(4200)
+    cause_three_events(1400)
     logged = 0
-    while "refused process" in (line := daemon.line()):
+    while "dropped" not in (line := daemon.line()):
         logged += 1
     assert logged + int(re.search(r"dropped (\d+) lines", line)[1]) == 4200
-    be_refused(100)
+    cause_three_events(40)
     daemon.popen.terminate()
     assert daemon.wait() == 0

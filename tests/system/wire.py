@@ -44,6 +44,10 @@ def complaint(epoch, detail):
     return frame(field(6, field(1, epoch) + field(2, 1) + field(3, detail)))
 
 
+def give_up(reason):
+    return frame(field(11, field(1, reason)))
+
+
 def status_query():
     return frame(field(10, field(1, b"")))
 

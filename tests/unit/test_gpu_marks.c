@@ -89,7 +89,7 @@ static void attach_to_a_new_coordinator(void)
     coordinator_destroy(coordinator);
     size_t size;
     uint8_t *bytes = state_snapshot(&state, &size);
-    ck_assert(state_restore(&state, bytes, size));
+    ck_assert(state_restore(&state, bytes, size) == RESTORED);
     free(bytes);
     struct surroundings around = {
         .state = &state, .roster = &roster, .voters = &voters, .settings = {.node = "a"}, .term = ++term};

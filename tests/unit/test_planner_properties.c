@@ -208,7 +208,7 @@ START_TEST(a_state_from_a_snapshot_goes_on_as_the_one_that_applied_every_entry)
             struct state restored = {0};
             size_t size;
             uint8_t *bytes = state_snapshot(&state, &size);
-            HOLDS(state_restore(&restored, bytes, size));
+            HOLDS(state_restore(&restored, bytes, size) == RESTORED);
             const struct group *twin = state_find(&restored, GROUP);
             HOLDS(are_equal(&twin->view->base, &group->view->base) &&
                   twin->orders.count == group->orders.count);

@@ -127,7 +127,7 @@ START_TEST(a_snapshot_brings_back_the_orders_and_the_drains)
     size_t size;
     uint8_t *bytes = state_snapshot(&state, &size);
     state_free(&state);
-    ck_assert(state_restore(&state, bytes, size));
+    ck_assert(state_restore(&state, bytes, size) == RESTORED);
     free(bytes);
     const struct orders *orders = &state_find(&state, 1)->orders;
     ck_assert(orders->count == 2 && !orders->is_pending[0] && orders->is_pending[1]);
@@ -135,7 +135,66 @@ START_TEST(a_snapshot_brings_back_the_orders_and_the_drains)
     ck_assert_str_eq(drains_find(&state.drains, "b")->reason, "fans");
 }
 
-RUN_TESTS(NULL, free_state, a_difference_lists_only_what_changed_and_gives_the_view_back,
+static void record(uint32_t uid, size_t count)
+{
+    while (count-- > 0)
+        history_append(&state.history, MESSAGE(Event, event, .uid = uid));
+}
+
+static size_t count_events_of(uint32_t uid)
+{
+    size_t count = 0;
+    for (const Rg__Event *event = history_newest(&state.history); event;
+         event = history_before(&state.history, event->sequence))
+        count += event->uid == uid;
+    return count;
+}
+
+START_TEST(a_busy_user_cannot_push_out_a_quiet_ones_last_events)
+{
+    record(1, ARCHIVE_EVENTS_PER_USER_MAX + 5);
+    record(2, (size_t)2 * HISTORY_EVENTS_MAX);
+    size_t size;
+    uint8_t *bytes = state_snapshot(&state, &size);
+    ck_assert(state_restore(&state, bytes, size) == RESTORED);
+    free(bytes);
+    ck_assert_uint_eq(count_events_of(1), ARCHIVE_EVENTS_PER_USER_MAX);
+    ck_assert_uint_eq(count_events_of(2), HISTORY_EVENTS_MAX + ARCHIVE_EVENTS_PER_USER_MAX);
+    ck_assert_uint_eq(state.history.archive[0]->sequence, 6);
+}
+
+START_TEST(the_archive_is_bounded_over_all_users)
+{
+    for (uint32_t uid = 1; uid <= ARCHIVE_EVENTS_MAX + 1; uid++)
+        record(uid, 1);
+    record(0, HISTORY_EVENTS_MAX);
+    ck_assert(count_events_of(1) == 0 && count_events_of(2) == 1);
+    ck_assert_uint_eq(state.history.archive_count, ARCHIVE_EVENTS_MAX);
+}
+
+static enum restoration restore(Rg__Snapshot *snapshot)
+{
+    size_t size;
+    uint8_t *bytes = message_pack(&snapshot->base, &size);
+    enum restoration restoration = state_restore(&state, bytes, size);
+    free(bytes);
+    return restoration;
+}
+
+START_TEST(a_snapshot_that_cannot_be_used_changes_nothing)
+{
+    apply(1, 1, 4);
+    Rg__StoredGroup *without_view = MESSAGE(StoredGroup, stored_group, .first_event = 1);
+    ck_assert(restore(MESSAGE(Snapshot, snapshot, .n_groups = 1, .groups = &without_view)) ==
+              SNAPSHOT_IS_MALFORMED);
+    ck_assert(restore(MESSAGE(Snapshot, snapshot, .needs_version = STATE_VERSION + 1)) ==
+              SNAPSHOT_IS_TOO_NEW);
+    ck_assert(state_find(&state, 1));
+}
+
+RUN_TESTS(NULL, free_state, a_busy_user_cannot_push_out_a_quiet_ones_last_events,
+          the_archive_is_bounded_over_all_users, a_snapshot_that_cannot_be_used_changes_nothing,
+          a_difference_lists_only_what_changed_and_gives_the_view_back,
           a_snapshot_brings_back_the_groups_and_the_history,
           a_view_applies_only_directly_after_the_one_before, a_name_is_free_only_once_its_group_has_ended,
           the_history_keeps_the_latest_events, a_difference_puts_newcomers_in_a_vacant_place_and_at_the_end,

@@ -121,7 +121,8 @@ void agent_from_coordinator(struct agent *agent, const Rg__ToAgent *message, str
             order_build(agent, crew);
         break;
     case RG__TO_AGENT__BODY_VALUE:
-        if ((crew = crew_find(agent, message->value->group, message->value->item->epoch)))
+        if (message->value->item &&
+            (crew = crew_find(agent, message->value->group, message->value->item->epoch)))
             request_value(agent, crew, message->value->item);
         break;
     case RG__TO_AGENT__BODY_REPLY:
@@ -129,7 +130,8 @@ void agent_from_coordinator(struct agent *agent, const Rg__ToAgent *message, str
         gpus_reply(agent, message->reply);
         break;
     case RG__TO_AGENT__BODY_DISSOLUTION:
-        binding_dissolve(agent, message->dissolution);
+        if (message->dissolution->refusal)
+            binding_dissolve(agent, message->dissolution);
         break;
     default:
         break;
@@ -167,6 +169,7 @@ void agent_tick(struct agent *agent, bool was_paused, struct moment now)
     LIST_FOREACH (crew, &agent->crews, link) {
         silence_listen(agent, crew, was_paused);
         progress_report(agent, crew, was_paused);
+        requests_tick(agent, crew);
         if (crew->commits_locally)
             votes_count(agent, crew); /* for the step that status shows */
     }

@@ -60,7 +60,8 @@ struct local {
     Rg__Limit limit; /* of RULE_SILENT */
     uint32_t beats;
     uint64_t heard_us;
-    uint64_t layout; /* as last read from its page */
+    uint64_t layout;       /* as last read from its page */
+    uint32_t declarations; /* since the last tick */
     struct {
         struct word word; /* as the fence read it */
         uint64_t committed_extras, prepared_extras;
@@ -153,6 +154,7 @@ void local_accuse(struct local *local, Rg__Rule rule, const char *evidence);
 /* Returns NULL, or how the message breaks the protocol. */
 const char *request_handle(struct agent *agent, struct local *local, const Rg__ToDaemon *message);
 
+void requests_tick(const struct agent *agent, struct crew *crew);
 void request_value(const struct agent *agent, const struct crew *crew, Rg__Item *item);
 
 /* votes.c */

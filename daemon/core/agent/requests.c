@@ -6,7 +6,7 @@
 #include "proto/settings.h"
 #include "proto/text.h"
 
-enum { REMARKS_PER_VIEW_MAX = 4 };
+enum { REMARKS_PER_VIEW_MAX = 4, DECLARATIONS_PER_TICK_MAX = 8 };
 
 static void note_resignation(const struct agent *agent, struct local *local, const char *reason)
 {
@@ -26,6 +26,28 @@ static void log_remark(const struct agent *agent, struct local *local, const cha
         snprintf(text, sizeof text, "member %" PRIu32 " of group %s: ", local->id, local->crew->view->name);
     text_copy_printable(text + used, TEXT_BYTES_MAX, remark);
     agent->effects.warn(agent->effects.context, text);
+}
+
+/* A member may change its layout in every step. Past the bound, the next tick reports the latest. */
+static void note_declaration(const struct agent *agent, struct local *local)
+{
+    struct crew *crew = local->crew;
+    bool begins_local_commits = local->session->page->commits_locally && !crew->commits_locally;
+    crew->commits_locally |= begins_local_commits;
+    if (begins_local_commits || ++local->declarations <= DECLARATIONS_PER_TICK_MAX)
+        crew_report(agent, crew);
+    votes_count(agent, crew);
+}
+
+void requests_tick(const struct agent *agent, struct crew *crew)
+{
+    bool owes_report = false;
+    for (size_t i = 0; i < crew->count; i++) {
+        owes_report |= crew->locals[i]->declarations > DECLARATIONS_PER_TICK_MAX;
+        crew->locals[i]->declarations = 0;
+    }
+    if (owes_report)
+        crew_report(agent, crew);
 }
 
 static void note_built(const struct agent *agent, struct local *local, uint32_t epoch)
@@ -112,9 +134,7 @@ const char *request_handle(struct agent *agent, struct local *local, const Rg__T
     case RG__TO_DAEMON__BODY_PREPARED:
         return votes_receive(agent, local, message->prepared);
     case RG__TO_DAEMON__BODY_DECLARED:
-        local->crew->commits_locally |= local->session->page->commits_locally;
-        crew_report(agent, local->crew);
-        votes_count(agent, local->crew);
+        note_declaration(agent, local);
         return NULL;
     case RG__TO_DAEMON__BODY_HALT:
         gather_note_halt(agent, local, message->halt);

@@ -86,8 +86,6 @@ struct session *agent_connect(struct agent *agent, void *connection, struct cred
     if (of_this_user >= SESSIONS_PER_USER_MAX)
         session_refuse(agent, session, RG__REFUSAL__CODE__LIMIT,
                        "this user is at the limit of %d connections", SESSIONS_PER_USER_MAX);
-    else if (memory_is_short() && !session->is_admin)
-        agent_turn_away(agent, session, SHORT_TEXT);
     return session;
 }
 
@@ -225,6 +223,12 @@ void session_send_view(const struct agent *agent, const struct session *session,
     agent->effects.send_client(session->connection, message);
 }
 
+/* A refusal would be the end of a member that only reconnects. */
+static bool is_resumption(const Rg__ToDaemon *message)
+{
+    return message->body_case == RG__TO_DAEMON__BODY_JOIN && message->join->bookmark;
+}
+
 void agent_from_client(struct agent *agent, struct session *session, const Rg__ToDaemon *message,
                        struct moment now)
 {
@@ -237,7 +241,7 @@ void agent_from_client(struct agent *agent, struct session *session, const Rg__T
     else if (session->stage == IDLE && rg__to_daemon__get_packed_size(message) > KEPT_BYTES_MAX)
         session_refuse(agent, session, RG__REFUSAL__CODE__INVALID, "a join or a query has at most %d bytes",
                        KEPT_BYTES_MAX);
-    else if (session->stage == IDLE && memory_is_short() && !session->is_admin)
+    else if (session->stage == IDLE && memory_is_short() && !session->is_admin && !is_resumption(message))
         agent_turn_away(agent, session, SHORT_TEXT);
     else if (session->stage == IDLE && message->body_case == RG__TO_DAEMON__BODY_JOIN)
         found(agent, session, message->join);

@@ -20,8 +20,8 @@ static void send_view(struct coordinator *coordinator, const char *node, const s
     Rg__View view = *group->view;
     Rg__Departure earlier[EARLIER_DEPARTURES_MAX];
     size_t count = 0;
-    for (uint64_t at = history->latest; at >= history_oldest(history) && at >= group->first_event; at--) {
-        const Rg__Event *event = history_at(history, at);
+    for (const Rg__Event *event = history_newest(history); event && event->sequence >= group->first_event;
+         event = history_before(history, event->sequence)) {
         if (event->uid != view.uid || strcmp(event->group, view.name) != 0)
             continue;
         if (event->epoch <= seen_epoch || count == EARLIER_DEPARTURES_MAX)
@@ -109,7 +109,7 @@ void attach_receive(struct coordinator *coordinator, const char *node, const Rg_
     /* The agent sends again those that are still waiting. */
     founding_forget_node(coordinator, node);
     spares_forget_node(coordinator, node);
-    events_forget_node(coordinator, node);
+    queries_forget_node(coordinator, node);
     for (size_t i = 0; i < attach->n_bookmarks; i++)
         catch_up(coordinator, node, attach->bookmarks[i]);
     const struct track *track;

@@ -1,7 +1,6 @@
 #include <stdlib.h>
 
 #include "daemon/core/coordinator/drain.h"
-#include "daemon/core/reserve.h"
 #include "proto/settings.h"
 
 /* An earlier coordinator's recovery is timed from its view, which is all that is known of it. */
@@ -27,6 +26,7 @@ struct coordinator *coordinator_create(struct surroundings around, struct coordi
     coordinator->listening_since_us = now.us;
     TAILQ_INIT(&coordinator->spares);
     TAILQ_INIT(&coordinator->petitions);
+    TAILQ_INIT(&coordinator->questions);
     const struct group *group;
     LIST_FOREACH (group, &around.state->groups, link)
         inherit(coordinator, group);
@@ -47,7 +47,7 @@ void coordinator_destroy(struct coordinator *coordinator)
     founding_free(coordinator);
     spares_forget_node(coordinator, NULL);
     petitions_free(coordinator);
-    events_forget_node(coordinator, NULL);
+    queries_forget_node(coordinator, NULL);
     free(coordinator);
 }
 
@@ -62,46 +62,6 @@ void coordinator_refuse(struct coordinator *coordinator, const char *node, uint6
                         Rg__Refusal__Code code, const char *why)
 {
     coordinator_reply(coordinator, node, ticket, TO_CLIENT(REFUSAL, refusal, REFUSAL(code, (char *)why)));
-}
-
-/* The others are commands, which are small and may be what ends a shortage. */
-static bool only_reads(const Rg__Query *query)
-{
-    return query && (query->body_case == RG__QUERY__BODY_STATUS ||
-                     query->body_case == RG__QUERY__BODY_EVENTS || query->body_case == RG__QUERY__BODY_NODES);
-}
-
-static void answer(struct coordinator *coordinator, const char *node, const Rg__Asked *asked)
-{
-    switch (asked->query ? asked->query->body_case : RG__QUERY__BODY__NOT_SET) {
-    case RG__QUERY__BODY_STATUS:
-        status_answer(coordinator, node, asked);
-        break;
-    case RG__QUERY__BODY_EVENTS:
-        events_answer(coordinator, node, asked);
-        break;
-    case RG__QUERY__BODY_NODES:
-        cluster_list_nodes(coordinator, node, asked);
-        break;
-    case RG__QUERY__BODY_EVICT:
-        petitions_receive_eviction(coordinator, node, asked);
-        break;
-    case RG__QUERY__BODY_DRAIN:
-        drain_change(coordinator, node, asked);
-        break;
-    case RG__QUERY__BODY_DRAIN_CHECK:
-        drain_check(coordinator, node, asked);
-        break;
-    case RG__QUERY__BODY_CLEAR_GPU:
-        gpus_clear(coordinator, node, asked);
-        break;
-    case RG__QUERY__BODY_REPLACE_VOTER:
-        cluster_replace_voter(coordinator, node, asked);
-        break;
-    default:
-        coordinator_refuse(coordinator, node, asked->ticket, RG__REFUSAL__CODE__INVALID,
-                           "the coordinator does not know that query");
-    }
 }
 
 static void receive_arrival(struct coordinator *coordinator, const char *node, const Rg__Founder *arrival)
@@ -139,7 +99,7 @@ void coordinator_receive(struct coordinator *coordinator, const char *node, cons
     case RG__TO_COORDINATOR__BODY_WITHDRAWAL:
         founding_withdraw(coordinator, message->withdrawal->ticket);
         spares_withdraw(coordinator, message->withdrawal->ticket);
-        events_withdraw(coordinator, message->withdrawal->ticket);
+        queries_withdraw(coordinator, message->withdrawal->ticket);
         break;
     case RG__TO_COORDINATOR__BODY_REPORT:
         if ((site = locate(coordinator, message->report->group, message->report->epoch, node, &track)))
@@ -164,11 +124,7 @@ void coordinator_receive(struct coordinator *coordinator, const char *node, cons
             store_get(coordinator, track, site, message->get->item);
         break;
     case RG__TO_COORDINATOR__BODY_ASKED:
-        if (memory_is_short() && only_reads(message->asked->query))
-            coordinator_refuse(coordinator, node, message->asked->ticket, RG__REFUSAL__CODE__LIMIT,
-                               COORDINATOR_IS_SHORT_TEXT);
-        else
-            answer(coordinator, node, message->asked);
+        queries_receive(coordinator, node, message->asked);
         break;
     case RG__TO_COORDINATOR__BODY_ATTACH:
         attach_receive(coordinator, node, message->attach);

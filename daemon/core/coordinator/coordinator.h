@@ -41,6 +41,10 @@ void coordinator_configure(struct coordinator *coordinator, struct agent_setting
 void coordinator_receive(struct coordinator *coordinator, const char *node, const Rg__ToCoordinator *message,
                          struct moment now);
 
+/* Queries that only read wait for this, and are answered in the order in which they came. */
+bool coordinator_has_questions(const struct coordinator *coordinator);
+void coordinator_answer_one(struct coordinator *coordinator, struct moment now);
+
 /* Directly after each entry that changed the state. */
 void coordinator_applied(struct coordinator *coordinator, const Rg__Entry *entry, struct moment now);
 

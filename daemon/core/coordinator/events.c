@@ -4,6 +4,8 @@
 #include "daemon/core/coordinator/internal.h"
 
 enum { ANSWER_EVENTS_MAX = 256 };
+_Static_assert((int)ARCHIVE_EVENTS_PER_USER_MAX <= (int)ANSWER_EVENTS_MAX,
+               "a user's archive fits in one answer");
 
 /* A query that waits for an event. Each belongs to an open connection, which bounds them. */
 struct follower {
@@ -29,6 +31,9 @@ static bool try_answer(struct coordinator *coordinator, const char *node, const 
     Rg__Event *found[ANSWER_EVENTS_MAX];
     Rg__Events *events = MESSAGE(Events, events, .events = found, .lost = query->after < before_oldest);
     events->next = query->after < history->latest ? query->after : history->latest;
+    for (size_t i = 0; events->lost && i < history->archive_count; i++)
+        if (history->archive[i]->sequence > query->after && matches(asked, history->archive[i]))
+            found[events->n_events++] = history->archive[i];
     if (events->lost)
         events->next = before_oldest;
     for (; events->next < history->latest; events->next++) {

@@ -23,6 +23,7 @@ struct coordinator {
     TAILQ_HEAD(, spare) spares; /* by arrival */
     TAILQ_HEAD(, petition) petitions;
     size_t petition_count;
+    TAILQ_HEAD(, question) questions;
 };
 
 void coordinator_reply(struct coordinator *coordinator, const char *node, uint64_t ticket,
@@ -242,7 +243,11 @@ void attach_answer_inquiry(struct coordinator *coordinator, const char *node, co
  * deposed. */
 bool attach_knows_it_is_over(const struct coordinator *coordinator, const Rg__Bookmark *bookmark);
 
-/* status.c, events.c and cluster.c: the CLI's queries. */
+/* queries.c, and for their answers status.c, events.c and cluster.c. */
+
+void queries_receive(struct coordinator *coordinator, const char *node, const Rg__Asked *asked);
+void queries_withdraw(struct coordinator *coordinator, uint64_t ticket);
+void queries_forget_node(struct coordinator *coordinator, const char *node); /* NULL: all of them */
 
 void cluster_list_nodes(struct coordinator *coordinator, const char *node, const Rg__Asked *asked);
 void cluster_replace_voter(struct coordinator *coordinator, const char *node, const Rg__Asked *asked);

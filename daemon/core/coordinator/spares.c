@@ -34,8 +34,8 @@ static struct spare *find(const struct coordinator *coordinator, uint64_t ticket
 static const Rg__Event *last_end(const struct coordinator *coordinator, const struct spare *spare)
 {
     const struct history *history = &coordinator->around.state->history;
-    for (uint64_t at = history->latest; at >= history_oldest(history); at--) {
-        const Rg__Event *event = history_at(history, at);
+    for (const Rg__Event *event = history_newest(history); event;
+         event = history_before(history, event->sequence)) {
         if (event->uid == spare->uid && strcmp(event->group, spare->join->name) == 0 &&
             (event->kind == RG__EVENT__KIND__ENDED || event->kind == RG__EVENT__KIND__FAILED))
             return event;

@@ -12,13 +12,12 @@ static bool is_asked_for(const Rg__Asked *asked, uint32_t uid, const char *name)
 }
 
 /* Borrows all but its arrays. */
-static Rg__GroupStatus *new_status(char *name, Rg__Settings *settings)
+static Rg__GroupStatus *new_status(char *name, Rg__Settings *settings, size_t room)
 {
     Rg__GroupStatus *status = allocate(1, sizeof *status);
     rg__group_status__init(status);
     status->name = name;
     status->settings = settings;
-    size_t room = settings_max_size(settings);
     status->members = allocate(room, sizeof(Rg__Member *));
     status->silent = allocate(room, sizeof *status->silent);
     status->leaving = allocate(room, sizeof *status->leaving);
@@ -43,7 +42,7 @@ static void free_status(Rg__GroupStatus *status)
 
 static Rg__GroupStatus *describe_forming(const struct forming *forming)
 {
-    Rg__GroupStatus *status = new_status(forming->first->name, forming->first->settings);
+    Rg__GroupStatus *status = new_status(forming->first->name, forming->first->settings, forming->count);
     status->state = RG__GROUP_STATUS__STATE__FORMING;
     status->step = status->settings->start_step;
     status->view_time_us = forming->since_wall_us;
@@ -57,9 +56,8 @@ static void add_history(Rg__GroupStatus *status, const struct history *history, 
 {
     Rg__Event *newest_first[DEPARTURES_MAX];
     size_t count = 0;
-    uint64_t oldest = history_oldest(history);
-    for (uint64_t at = history->latest; at >= oldest && at >= group->first_event; at--) {
-        Rg__Event *event = history_at(history, at);
+    for (Rg__Event *event = history_newest(history); event && event->sequence >= group->first_event;
+         event = history_before(history, event->sequence)) {
         if (event->uid != group->view->uid || strcmp(event->group, group->view->name) != 0)
             continue;
         if (event->kind == RG__EVENT__KIND__RECOVERED && !status->recovery)
@@ -106,7 +104,7 @@ static Rg__GroupStatus *describe_running(const struct coordinator *coordinator, 
 {
     const Rg__View *view = group->view;
     const struct track *track = track_find(coordinator, view->group);
-    Rg__GroupStatus *status = new_status(view->name, view->settings);
+    Rg__GroupStatus *status = new_status(view->name, view->settings, view->n_members);
     status->epoch = view->epoch;
     status->step = tally_steps(track->released);
     status->view_time_us = group->view_time_us;

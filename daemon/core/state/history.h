@@ -1,26 +1,36 @@
-/* The latest events of all groups. A zeroed history is empty. */
+/* The latest events of all groups, and an archive of the last few before those for each user, so that a busy
+ * user cannot push out a quiet one's. A zeroed history is empty. */
 #ifndef DAEMON_CORE_STATE_HISTORY_H
 #define DAEMON_CORE_STATE_HISTORY_H
 
 #include "view.pb-c.h"
 
-enum { HISTORY_EVENTS_MAX = 16384 };
+enum { HISTORY_EVENTS_MAX = 16384, ARCHIVE_EVENTS_PER_USER_MAX = 256, ARCHIVE_EVENTS_MAX = 4096 };
 
 struct history {
     uint64_t latest;    /* sequence; 0 before the first event */
-    uint64_t forgotten; /* the events up to this one are gone */
+    uint64_t forgotten; /* the events up to this one have left the ring */
     Rg__Event **ring;   /* grows to the bound */
     size_t capacity;
+    Rg__Event **archive; /* oldest first */
+    size_t archive_count;
 };
 
-/* Stores a copy under the next sequence. At the bound, the oldest event goes. */
+/* Stores a copy under the next sequence. At the bound, the oldest event moves to the archive. */
 void history_append(struct history *history, Rg__Event *event);
 
-/* latest + 1 if the history is empty. */
+/* Takes over an event that is older than the ring and newer than the archive, and drops any other. */
+void history_archive(struct history *history, Rg__Event *event);
+
+/* Of the ring: latest + 1 if it is empty. */
 uint64_t history_oldest(const struct history *history);
 
 /* sequence is from oldest to latest. */
 Rg__Event *history_at(const struct history *history, uint64_t sequence);
+
+/* A walk back through the ring and the archive, which ends with NULL. */
+Rg__Event *history_newest(const struct history *history);
+Rg__Event *history_before(const struct history *history, uint64_t sequence);
 
 void history_free(struct history *history);
 

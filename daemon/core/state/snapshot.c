@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/core/base.h"
+#include "daemon/core/state/soundness.h"
 #include "proto/envelope.h"
 
 uint8_t *state_snapshot(const struct state *state, size_t *size)
@@ -10,7 +11,8 @@ uint8_t *state_snapshot(const struct state *state, size_t *size)
     const struct history *history = &state->history;
     Rg__Snapshot *snapshot =
         MESSAGE(Snapshot, snapshot, .entries = state->entries, .n_marks = state->marks.count,
-                .marks = state->marks.list, .n_drains = state->drains.count, .drains = state->drains.list);
+                .marks = state->marks.list, .n_drains = state->drains.count, .drains = state->drains.list,
+                .n_archive = history->archive_count, .archive = history->archive);
     snapshot->events = allocate(history->latest + 1 - history_oldest(history), sizeof(Rg__Event *));
     for (uint64_t sequence = history_oldest(history); sequence <= history->latest; sequence++)
         snapshot->events[snapshot->n_events++] = history_at(history, sequence);
@@ -34,12 +36,13 @@ uint8_t *state_snapshot(const struct state *state, size_t *size)
     return bytes;
 }
 
-bool state_restore(struct state *state, const uint8_t *bytes, size_t size)
+enum restoration state_restore(struct state *state, const uint8_t *bytes, size_t size)
 {
     Rg__Snapshot *snapshot = rg__snapshot__unpack(&unfailing_allocator, size, bytes);
-    if (!snapshot || snapshot->needs_version > STATE_VERSION) {
+    bool is_too_new = snapshot && snapshot->needs_version > STATE_VERSION;
+    if (!snapshot || is_too_new || !snapshot_is_sound(snapshot)) {
         message_free(snapshot);
-        return false;
+        return is_too_new ? SNAPSHOT_IS_TOO_NEW : SNAPSHOT_IS_MALFORMED;
     }
     state_free(state);
     state->entries = snapshot->entries;
@@ -47,6 +50,8 @@ bool state_restore(struct state *state, const uint8_t *bytes, size_t size)
         state->history.latest = state->history.forgotten = snapshot->events[0]->sequence - 1;
     for (size_t i = 0; i < snapshot->n_events; i++)
         history_append(&state->history, snapshot->events[i]);
+    for (size_t i = 0; i < snapshot->n_archive; i++)
+        history_archive(&state->history, message_clone(&snapshot->archive[i]->base));
     for (size_t i = snapshot->n_groups; i-- > 0;) {
         const Rg__StoredGroup *stored = snapshot->groups[i];
         struct group *group = allocate(1, sizeof *group);
@@ -64,5 +69,5 @@ bool state_restore(struct state *state, const uint8_t *bytes, size_t size)
     for (size_t i = 0; i < snapshot->n_marks; i++)
         state->marks.list[state->marks.count++] = message_clone(&snapshot->marks[i]->base);
     message_free(snapshot);
-    return true;
+    return RESTORED;
 }

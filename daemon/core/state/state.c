@@ -5,6 +5,7 @@
 
 #include "daemon/core/base.h"
 #include "daemon/core/difference.h"
+#include "daemon/core/state/soundness.h"
 #include "proto/view.h"
 
 struct group *state_find(const struct state *state, uint64_t id)
@@ -92,7 +93,8 @@ static void remove_group(struct group *group)
 static bool apply_view(struct state *state, const Rg__View *view, int64_t time_us)
 {
     struct group *group = state_find(state, view->group);
-    if (view->epoch != (group ? group->view->epoch + 1 : 1) || (view->is_difference && !group))
+    if (view->epoch != (group ? group->view->epoch + 1 : 1) ||
+        !view_can_follow(group ? group->view : NULL, view))
         return false;
     if (!group) {
         if (state_find_named(state, view->uid, view->name))
@@ -135,6 +137,8 @@ static bool apply_order(struct state *state, const Rg__GroupOrder *order)
 bool state_apply(struct state *state, const Rg__Entry *entry)
 {
     state->entries++;
+    if (!entry_is_sound(entry))
+        return false;
     switch (entry->body_case) {
     case RG__ENTRY__BODY_VIEW:
         return apply_view(state, entry->view, entry->time_us);

@@ -105,7 +105,7 @@ static void check_snapshot(const struct state *state)
     size_t size, second_size;
     uint8_t *bytes = state_snapshot(state, &size);
     struct state copy = {0};
-    REQUIRE(state_restore(&copy, bytes, size));
+    REQUIRE(state_restore(&copy, bytes, size) == RESTORED);
     uint8_t *second = state_snapshot(&copy, &second_size);
     REQUIRE(size == second_size && memcmp(bytes, second, size) == 0);
     state_free(&copy);

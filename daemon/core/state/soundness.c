@@ -1,0 +1,64 @@
+#include "daemon/core/state/soundness.h"
+
+#include "proto/settings.h"
+#include "proto/view.h"
+
+/* Far from overflowing. */
+#define SEQUENCE_MAX (UINT64_C(1) << 62)
+
+static bool order_is_sound(const Rg__Order *order)
+{
+    char why[TEXT_BYTES_MAX];
+    return order && order_is_valid(order, why);
+}
+
+bool entry_is_sound(const Rg__Entry *entry)
+{
+    switch (entry->body_case) {
+    case RG__ENTRY__BODY_VIEW:
+        return view_is_sound(entry->view);
+    case RG__ENTRY__BODY_ORDER:
+        return order_is_sound(entry->order->order);
+    case RG__ENTRY__BODY_DRAIN:
+        return entry->drain->drain != NULL;
+    default:
+        return true;
+    }
+}
+
+static bool group_is_sound(const Rg__Snapshot *snapshot, size_t index)
+{
+    const Rg__StoredGroup *group = snapshot->groups[index];
+    if (!group->view || !view_is_sound(group->view) || group->view->is_difference ||
+        view_is_last(group->view))
+        return false;
+    for (size_t i = 0; i < group->n_orders; i++)
+        if (!order_is_sound(group->orders[i]))
+            return false;
+    for (size_t earlier = 0; earlier < index; earlier++)
+        if (snapshot->groups[earlier]->view->group == group->view->group)
+            return false;
+    return true;
+}
+
+static bool event_is_sound(const Rg__Event *event)
+{
+    return event->sequence >= 1 && (!event->rule || event->member);
+}
+
+bool snapshot_is_sound(const Rg__Snapshot *snapshot)
+{
+    for (size_t i = 0; i < snapshot->n_groups; i++)
+        if (!group_is_sound(snapshot, i))
+            return false;
+    for (size_t i = 0; i < snapshot->n_events; i++)
+        if (!event_is_sound(snapshot->events[i]))
+            return false;
+    for (size_t i = 0; i < snapshot->n_archive; i++)
+        if (!event_is_sound(snapshot->archive[i]))
+            return false;
+    for (size_t i = 0; i < snapshot->n_marks; i++)
+        if (!snapshot->marks[i]->mark)
+            return false;
+    return snapshot->n_events == 0 || snapshot->events[0]->sequence <= SEQUENCE_MAX;
+}
