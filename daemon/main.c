@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 #include "daemon/core/base.h"
 #include "daemon/io/server.h"
 #include "proto/text.h"

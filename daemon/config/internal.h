@@ -2,7 +2,7 @@
 #ifndef DAEMON_CONFIG_INTERNAL_H
 #define DAEMON_CONFIG_INTERNAL_H
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 
 enum { SETTINGS_MAX = 32 };
 

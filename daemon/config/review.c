@@ -2,7 +2,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 #include "proto/text.h"
 
 struct host {

@@ -4,7 +4,7 @@
 
 #include <uv.h>
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 #include "daemon/core/node.h"
 
 struct http;

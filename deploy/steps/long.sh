@@ -20,6 +20,18 @@ fuzz() {
     tests/fuzz/run "$@"
 }
 
+coverage() {
+    local folder=$build/coverage
+    build_for_tests systemd jq
+    compile "$folder" -DREGROUP_TESTS=ON -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS='--coverage -fprofile-update=atomic'
+    ln -sf ../promtool "$folder"
+    find "$folder" -name '*.gcda' -delete
+    say "Testing"
+    unit_tests "$folder"
+    system_tests "$folder" tests/{system,chaos} --ignore tests/system/test_install.py
+    "$venv/bin/python" -B tests/coverage/report "$folder" "$@"
+}
+
 # repeat [COUNT]: every test of the test command, stopping at the first failure.
 repeat() {
     local count=${1:-10} round

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in (ROOT / "docs").rglob("*.md"))]
-PAGES.remove("docs/daemon.md")
 FENCED = re.compile(r"^ *(`{3,}|~{3,})([^\n]*)\n(.*?)^ *\1 *$", re.MULTILINE | re.DOTALL)
 HEADING = re.compile(r"^#+ (.*)", re.MULTILINE)
 

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 #include "proto/key_file.h"
 #include "proto/text.h"
 #include "tests/fuzz/engine/target.h"

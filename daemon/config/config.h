@@ -1,6 +1,6 @@
 /* The daemon's settings, each declared once in config/settings.c. */
-#ifndef DAEMON_CONFIG_H
-#define DAEMON_CONFIG_H
+#ifndef DAEMON_CONFIG_CONFIG_H
+#define DAEMON_CONFIG_CONFIG_H
 
 #include <limits.h>
 #include <stdbool.h>
