@@ -63,25 +63,25 @@ def test_a_client_that_stops_reading_is_cut_off(daemon, capped):
     assert "it stopped reading its connection" in daemon.log()
 
 
-FLOODS = {
-    "gets": put("key") + get("key") * 100,
-    "puts": put("key") * 100,
-    "remarks": wire.frame(wire.field(12, wire.field(1, "hello"))) * 100,
-}
+REMARK = wire.frame(wire.field(12, wire.field(1, "hello")))
 
 
-@pytest.mark.parametrize("kind", FLOODS)
-def test_a_flood_gets_a_small_share_of_the_daemon(daemon, capped, kind):
-    """Unpaced, it would take all of the time that the daemon is given."""
+@pytest.mark.parametrize(("message", "rate"), [(get("key"), 1000), (REMARK, 4000)], ids=["gets", "remarks"])
+def test_a_member_is_read_no_faster_than_its_pace(capped, message, rate):
     member = capped.member("noisy")
-    capped.flood(member, FLOODS[kind])
-    used, began = capped.cpu_seconds(), time.monotonic()
-    time.sleep(1)
-    share = (capped.cpu_seconds() - used) / (time.monotonic() - began)
-    assert share < 0.5
+    began = time.monotonic()
+    member.send(message * rate + wire.give_up("done"))
+    member.receive(wire.VIEW)
+    assert time.monotonic() - began > 0.9  # a second's worth, less its credit
+
+
+def test_a_job_recovers_beside_floods(daemon, capped):
+    declared = wire.frame(wire.field(13, b""))
+    for index, data in enumerate([put("key") + get("key"), REMARK, wire.prepared(1, 1), declared]):
+        capped.flood(capped.member(f"noisy{index}"), data * 100)
     capped.job.kill(2)
     capped.keep_committing()
-    assert daemon.log().count("hello") <= 4
+    assert len(daemon.groups()) == 5 and daemon.log().count("hello") <= 4
 
 
 def test_a_job_recovers_beside_clients_that_keep_asking_for_the_history(capped):

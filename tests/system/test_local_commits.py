@@ -36,18 +36,20 @@ def test_a_member_far_behind_a_vote_does_not_overfill_its_socket(lab):
     job.do("run 1")
     ahead, behind = job.alive
 
-    def commit_locally(member):
-        for _ in range(1000):
+    def commit_locally(member, steps):
+        for _ in range(steps):
             member.do("begin")
             member.do(f"commit {LOCAL}")
-        member.do("begin")
 
-    commit_locally(ahead)
+    commit_locally(behind, 1)
+    commit_locally(ahead, 1001)
+    ahead.do("begin")
     ahead.send("commit")
     wait_until(lambda: daemon.groups()["job"]["members"][0]["doing"] == "vote", "it waits")
     daemon.freeze()
-    commit_locally(behind)
+    commit_locally(behind, 1000)
     daemon.thaw()
+    behind.do("begin")
     behind.do("commit")
     ahead.answer()
     assert daemon.groups()["job"]["epoch"] == 1

@@ -1,5 +1,6 @@
 """Every fenced block of the manual is compiled, run or checked. test_manual_claims.py has the prose."""
 
+import ast
 import os
 import re
 import shutil
@@ -163,7 +164,8 @@ def test_the_protocols_query_is_answered(lab, daemon):
     welcome, answer = run(
         sys.executable, "-c", code, folder=lab.folder, REGROUP_SOCKET=daemon.socket
     ).splitlines()
-    assert welcome.startswith("b'\\n") and answer.startswith("b':") and "node-a" in answer  # fields 1 and 7
+    welcome, answer = map(ast.literal_eval, (welcome, answer))
+    assert (welcome[0] >> 3, answer[0] >> 3) == (1, 7) and b"node-a" in answer
 
 
 def test_no_block_goes_unchecked():
