@@ -1,4 +1,4 @@
-#include "daemon/io/account.h"
+#include "daemon/io/client/account.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* How fast a client may send. One that is faster is read more slowly, which only it and its group feel. */
-#ifndef DAEMON_IO_PACE_H
-#define DAEMON_IO_PACE_H
+#ifndef DAEMON_IO_CLIENT_PACE_H
+#define DAEMON_IO_CLIENT_PACE_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,4 +1,4 @@
-#include "daemon/io/closer.h"
+#include "daemon/io/client/closer.h"
 
 #include <pthread.h>
 #include <signal.h>

@@ -1,6 +1,6 @@
 /* What one user's connections hold of this daemon. */
-#ifndef DAEMON_IO_ACCOUNT_H
-#define DAEMON_IO_ACCOUNT_H
+#ifndef DAEMON_IO_CLIENT_ACCOUNT_H
+#define DAEMON_IO_CLIENT_ACCOUNT_H
 
 #include <stddef.h>
 #include <stdint.h>

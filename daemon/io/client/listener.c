@@ -1,4 +1,4 @@
-#include "daemon/io/listener.h"
+#include "daemon/io/client/listener.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/io/closer.h"
+#include "daemon/io/client/closer.h"
 #include "daemon/io/log.h"
 #include "daemon/io/systemd.h"
 #include "proto/channel.h"

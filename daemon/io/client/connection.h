@@ -1,13 +1,13 @@
 /* The clients' connections: bytes and descriptors on one side, the agent's sessions on the other. */
-#ifndef DAEMON_IO_CONNECTION_H
-#define DAEMON_IO_CONNECTION_H
+#ifndef DAEMON_IO_CLIENT_CONNECTION_H
+#define DAEMON_IO_CLIENT_CONNECTION_H
 
 #include <sys/queue.h>
 
 #include <uv.h>
 
 #include "daemon/core/agent/agent.h"
-#include "daemon/io/account.h"
+#include "daemon/io/client/account.h"
 
 struct connections {
     uv_loop_t *loop;

@@ -1,7 +1,7 @@
 /* Closes descriptors away from the loop. One that a client passed can take any time to close, as a lingering
  * socket does, and so can a socket in which such a one waits unread. */
-#ifndef DAEMON_IO_CLOSER_H
-#define DAEMON_IO_CLOSER_H
+#ifndef DAEMON_IO_CLIENT_CLOSER_H
+#define DAEMON_IO_CLIENT_CLOSER_H
 
 enum { CLOSERS_MAX = 256 }; /* threads; then descriptors wait for one */
 

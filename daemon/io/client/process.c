@@ -1,4 +1,4 @@
-#include "daemon/io/process.h"
+#include "daemon/io/client/process.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "daemon/io/intake.h"
+#include "daemon/io/client/intake.h"
 
 #include <errno.h>
 #include <stdbool.h>
@@ -7,8 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/io/closer.h"
-#include "daemon/io/page_watch.h"
+#include "daemon/io/client/closer.h"
+#include "daemon/io/client/page_watch.h"
 
 enum { LEFTOVER_BYTES_MAX = 4096 };
 

@@ -1,6 +1,6 @@
 /* Maps a member's page, and waits on its robust futex: the first sign of the member's death. */
-#ifndef DAEMON_IO_PAGE_WATCH_H
-#define DAEMON_IO_PAGE_WATCH_H
+#ifndef DAEMON_IO_CLIENT_PAGE_WATCH_H
+#define DAEMON_IO_CLIENT_PAGE_WATCH_H
 
 #include <stdbool.h>
 

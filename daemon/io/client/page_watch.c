@@ -1,4 +1,4 @@
-#include "daemon/io/page_watch.h"
+#include "daemon/io/client/page_watch.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 /* The Unix socket that clients connect to. */
-#ifndef DAEMON_IO_LISTENER_H
-#define DAEMON_IO_LISTENER_H
+#ifndef DAEMON_IO_CLIENT_LISTENER_H
+#define DAEMON_IO_CLIENT_LISTENER_H
 
 #include <stdbool.h>
 #include <sys/un.h>

@@ -1,7 +1,7 @@
 /* Reads and closes a client's socket, so that the loop never closes a descriptor that may be slow to close.
  * The kernel closes on the spot what a read does not take, so each read is preceded by a look. */
-#ifndef DAEMON_IO_INTAKE_H
-#define DAEMON_IO_INTAKE_H
+#ifndef DAEMON_IO_CLIENT_INTAKE_H
+#define DAEMON_IO_CLIENT_INTAKE_H
 
 #include <stddef.h>
 

@@ -1,4 +1,4 @@
-#include "daemon/io/pace.h"
+#include "daemon/io/client/pace.h"
 
 /* A member sends a few dozen messages in a view, and at most two in a step, so in good order it never uses
  * its credit up. */

@@ -1,6 +1,6 @@
 /* The process at the other end of a client's socket: who it is, and when it dies. */
-#ifndef DAEMON_IO_PROCESS_H
-#define DAEMON_IO_PROCESS_H
+#ifndef DAEMON_IO_CLIENT_PROCESS_H
+#define DAEMON_IO_CLIENT_PROCESS_H
 
 #include <stdbool.h>
 
