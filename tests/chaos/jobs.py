@@ -10,6 +10,7 @@ from namespaces import INTERFACE
 from processes import BIN, Process, clean_environment
 from testbed import LIMITS
 
+FINISH_PAUSE = 2  # seconds
 RESPAWN_PAUSE = 0.3  # seconds
 TAIL_BYTES = 1024
 
@@ -127,11 +128,17 @@ class Job:
     def living(self):
         return [member for member in self.slots if not member.ended]
 
+    def wants_newcomers(self):
+        """One that is to finish gets them only if it cannot take its last step without."""
+        if self.is_over or not self.finish_path.exists():
+            return not self.is_over
+        is_overdue = time.time() > self.finish_path.stat().st_mtime + FINISH_PAUSE
+        return is_overdue and 0 < len(self.living()) < self.kind.min_size
+
     def tend(self):
         for slot, member in enumerate(self.slots):
             member.notice_end()
-            goes_on = not self.is_over and not self.finish_path.exists()
-            if goes_on and member.ended and time.time() > member.ended + RESPAWN_PAUSE:
+            if self.wants_newcomers() and member.ended and time.time() > member.ended + RESPAWN_PAUSE:
                 self.slots[slot] = self.start(slot)
 
     def is_well(self, since):

@@ -73,7 +73,7 @@ void bounds_check_buffers(struct connection *connection)
     bounds_count_buffers(connection);
     while (connection->account->buffered_bytes > BUFFERED_BYTES_PER_USER_MAX)
         bounds_cut_off(find_bulkiest(connection->owner, connection->account),
-                "its user's connections were at their limit of buffered bytes, and it held the most");
+                       "its user's connections were at their limit of buffered bytes, and it held the most");
     connections_shed(connection->owner);
 }
 

@@ -61,7 +61,8 @@ static void send_client(void *context, const Rg__ToClient *message)
     if (outbox_add(&connection->outbox, &message->base))
         flush(connection);
     else
-        bounds_cut_off(connection, errno == ENOMEM ? NO_MEMORY_EVIDENCE : "it stopped reading its connection");
+        bounds_cut_off(connection,
+                       errno == ENOMEM ? NO_MEMORY_EVIDENCE : "it stopped reading its connection");
 }
 
 /* A process that gives itself up and exits at once has its reason still in the socket. */
