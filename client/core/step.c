@@ -125,8 +125,11 @@ void member_report_broken(struct member *member, const char *reason)
     uint32_t epoch = member->round.epoch ? member->round.epoch : 1;
     if (member->final.result || !member->view || epoch != member->view->epoch)
         return;
-    member->parent_epoch = 0;
+    /* In this order, either the fence reads that it is broken, or it is kept for a shrink that was planned.
+     */
     member_set_intact(member, false);
+    if (!page_is_fenced(member->page))
+        member->parent_epoch = 0;
     member_fail_step(member, (struct outcome){REGROUP_INTERRUPTED, reason});
     member_complain(member, RG__TROUBLE__TROUBLE_OPERATION, reason);
 }

@@ -35,6 +35,7 @@ def count_through_a_kill():
         while group.steps < 4:
             try:
                 with group.step() as view:
+                    sum_ids(view)  # so that all are in the step
                     if own_id() == 1 and view.step == 2:
                         die()
                     total = sum_ids(view)
@@ -45,10 +46,11 @@ def count_through_a_kill():
     return sums, view.size, view.rank, [(gone.id, gone.rule) for gone in view.left]
 
 
-def test_an_interrupted_step_raises_and_runs_again(start):
+def test_an_interrupted_step_raises_and_runs_again(start, daemon):
     crew = start(3, count_through_a_kill)
     assert crew.results(but=[1]) == [([7, 7, 5, 5], 2, rank, [(1, "died")]) for rank in range(2)]
     assert len(crew[0].notes("interrupted")) == 1
+    assert [event["method"] for event in daemon.events("recovered")] == ["shrink"]
 
 
 def use_each_collective():

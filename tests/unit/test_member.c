@@ -230,7 +230,19 @@ START_TEST(a_tick_a_long_phase_a_new_layout_and_a_gather_each_take_the_long_way)
     ck_assert(!member_is_steady(&member));
 }
 
-RUN_TESTS(open_a_step, free_member, a_release_in_the_page_counts_only_for_its_own_epoch_and_round,
+START_TEST(a_report_that_comes_after_the_fence_does_not_spoil_the_shrink)
+{
+    fence(1);
+    member_report_broken(&member, "a peer is gone");
+    Rg__View *view = sample_view(2, 0, 3);
+    view->method = RG__METHOD__METHOD_SHRINK;
+    view->parent_epoch = 1;
+    receive_view(view);
+    build();
+}
+
+RUN_TESTS(open_a_step, free_member, a_report_that_comes_after_the_fence_does_not_spoil_the_shrink,
+          a_release_in_the_page_counts_only_for_its_own_epoch_and_round,
           a_release_in_the_page_after_the_fence_is_taken_once_and_decides_nothing,
           a_steady_step_counts_like_any_other_and_answers_a_vote, a_fence_ends_the_short_way,
           a_tick_a_long_phase_a_new_layout_and_a_gather_each_take_the_long_way,

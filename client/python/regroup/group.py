@@ -162,8 +162,9 @@ class Group:
         if not self._loan.is_valid:
             return
         was_over = lib.regroup_operation_check(pointer_of(view)) == lib.REGROUP_INTERRUPTED
-        with suppress(Final):
-            self.report_broken(f"its step raised {describe(error)}")
+        if not was_over:  # or the interruption itself would rule out a shrink
+            with suppress(Final):
+                self.report_broken(f"its step raised {describe(error)}")
         with suppress(Error):
             self.commit()  # which can only fail now, and closes the step
         if was_over and isinstance(error, Exception) and not isinstance(error, Error):
