@@ -252,6 +252,16 @@ static void dispatch(struct node *node, struct peer *peer, const Rg__PeerMessage
     }
 }
 
+static void hear(struct node *node, struct contact *contact, uint64_t now_us)
+{
+    enum { DEAF_HEARTBEATS = 2 };
+    struct roster *roster = &node->roster;
+    if (now_us - roster->heard_us >=
+        DEAF_HEARTBEATS * UINT64_C(1000) * agent_heartbeat_ms(&node->settings.agent))
+        roster->deaf_until_us = now_us;
+    contact->heard_us = roster->heard_us = now_us;
+}
+
 void node_link_received(struct node *node, struct peer *peer, const Rg__PeerMessage *message)
 {
     if (peer->closing)
@@ -264,7 +274,7 @@ void node_link_received(struct node *node, struct peer *peer, const Rg__PeerMess
         refuse(node, peer, RG__REFUSAL__CODE__INVALID, "the first message must be a hello");
     peer->heard_us = node_now(node).us;
     if (peer->contact)
-        peer->contact->heard_us = peer->heard_us;
+        hear(node, peer->contact, peer->heard_us);
 }
 
 void node_link_closed(struct node *node, struct peer *peer)

@@ -22,6 +22,8 @@ struct contact {
 struct roster {
     struct contact **contacts; /* by name */
     size_t count;
+    uint64_t heard_us;      /* from any other node */
+    uint64_t deaf_until_us; /* the end of the latest spell in which none was heard */
 };
 
 struct contact *roster_find(const struct roster *roster, const char *name);

@@ -58,6 +58,10 @@ static void dial(void *context, const struct voters *voters)
 {
 }
 
+static void close_link(void *link)
+{
+}
+
 static void on_event(void *context, const Rg__Event *event)
 {
 }
@@ -70,6 +74,7 @@ static const struct node_effects effects = {.now = read_clock,
                                             .random = fill_random,
                                             .dial = dial,
                                             .send = send,
+                                            .close = close_link,
                                             .event = on_event,
                                             .notice = on_notice};
 
@@ -196,6 +201,40 @@ START_TEST(an_attachment_gets_only_as_much_of_the_view_as_it_lacks)
     }
 }
 
+/* All but the last node beat at these intervals. Returns when the group is fenced, in tenths of a second. */
+static int time_to_lose_the_last(int first_gap, int later_gaps)
+{
+    settle_fully();
+    for (size_t i = 0; i < NODES; i++)
+        say(&remotes[i], TO_COORDINATOR(REPORT, report,
+                                        MESSAGE(Report, report, .group = group, .epoch = 1, .built = true)));
+    int tenths = 0;
+    for (int due = first_gap; tenths < 50 && !strchr(remotes[0].heard, 'f');
+         due += tenths == due ? later_gaps : 0) {
+        now_us += 100000;
+        tenths++;
+        for (size_t i = 0; tenths == due && i < NODES - 1; i++)
+            node_link_received(node, remotes[i].peer, TO_PEER(BEAT, beat, MESSAGE(Beat, beat, .term = term)));
+        settle_fully();
+    }
+    return tenths;
+}
+
+START_TEST(a_silent_node_is_lost_at_the_timeout)
+{
+    ck_assert_int_eq(time_to_lose_the_last(1, 1), 10);
+}
+
+START_TEST(a_coordinator_that_heard_nobody_listens_for_a_full_timeout_again)
+{
+    ck_assert_int_eq(time_to_lose_the_last(3, 1), 13);
+}
+
+START_TEST(but_never_for_more_than_two_in_all)
+{
+    ck_assert_int_eq(time_to_lose_the_last(3, 3), 20);
+}
+
 static void beat_nine_times(struct node *plain)
 {
     for (int i = 0; i < 9; i++) {
@@ -243,7 +282,9 @@ START_TEST(a_report_of_any_size_comes_out_of_the_scratch_whole)
     }
 }
 
-RUN_TESTS(gather_founders, destroy_node, a_report_of_any_size_comes_out_of_the_scratch_whole,
+RUN_TESTS(gather_founders, destroy_node, a_silent_node_is_lost_at_the_timeout,
+          a_coordinator_that_heard_nobody_listens_for_a_full_timeout_again,
+          but_never_for_more_than_two_in_all, a_report_of_any_size_comes_out_of_the_scratch_whole,
           a_plain_node_beats_less_to_the_other_voters_while_it_has_a_coordinator,
           a_large_view_goes_out_in_shares_and_only_beats_overtake_it, what_waits_for_a_link_ends_with_it,
           a_full_backlog_is_sent_at_once, an_attachment_gets_only_as_much_of_the_view_as_it_lacks)

@@ -12,11 +12,15 @@ static uint64_t ms_since(const struct coordinator *coordinator, uint64_t us)
     return coordinator->now.us > us ? (coordinator->now.us - us) / 1000 : 0;
 }
 
-/* contact may be NULL. */
+/* contact may be NULL. If nobody was heard for a while, the fault was probably at this end, and TCP resumes
+ * each link in its own time. So the silence counts anew, but a flapping link gains only one timeout. */
 static uint64_t silent_since_us(const struct coordinator *coordinator, const struct contact *contact)
 {
     uint64_t listening_us = coordinator->listening_since_us;
-    return contact && contact->heard_us > listening_us ? contact->heard_us : listening_us;
+    uint64_t since_us = contact && contact->heard_us > listening_us ? contact->heard_us : listening_us;
+    uint64_t deaf_us = coordinator->around.roster->deaf_until_us;
+    uint64_t latest_us = since_us + coordinator->around.settings.silence_timeout_ms * UINT64_C(1000);
+    return deaf_us <= since_us ? since_us : deaf_us < latest_us ? deaf_us : latest_us;
 }
 
 struct absence nodes_absence(const struct coordinator *coordinator, const char *node)
