@@ -50,6 +50,8 @@ def match(recorded, seen, bindings):
     names = [{name for name, value in side.items() if not is_free(name, value)} for side in (recorded, seen)]
     if names[0] != names[1]:
         return False
+    if recorded.get("rule") == "RULE_LEFT":
+        names[0].discard("epoch")  # a member may leave before it has installed the latest view
     for name in names[0]:
         old, new = recorded[name], seen[name]
         if is_by_chance(name, old):

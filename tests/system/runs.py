@@ -40,12 +40,15 @@ class Run(Process):
         env = clean_environment(**{"TMPDIR": self.folder, "CLI_TEST_MARK": self.folder, **env})
         super().__init__(command, log, env, start_new_session=True, cwd=lab.folder)
 
-    def processes(self):
+    def processes(self, name=None):
         found = []
-        for path in Path("/proc").glob("[0-9]*/environ"):
-            with contextlib.suppress(OSError):
-                if f"CLI_TEST_MARK={self.folder}\0".encode() in path.read_bytes():
-                    found.append(int(path.parent.name))
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError):  # any of them may end meanwhile
+                is_ours = (
+                    f"CLI_TEST_MARK={self.folder}\0".encode() in Path(f"/proc/{pid}/environ").read_bytes()
+                )
+                if is_ours and name in (None, Path(f"/proc/{pid}/comm").read_text().strip()):
+                    found.append(int(pid))
         return found
 
     def leftovers(self):

@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-from pathlib import Path
 
 import pytest
 from processes import BIN, BUILD, wait_until
@@ -164,7 +163,7 @@ def test_a_signal_is_heard_while_the_daemon_is_away(running, daemon):
 
 
 def kill_private_daemon(job):
-    (pid,) = [pid for pid in job.processes() if Path(f"/proc/{pid}/comm").read_text() == "regroupd\n"]
+    (pid,) = job.processes("regroupd")
     os.kill(pid, signal.SIGKILL)
 
 
