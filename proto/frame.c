@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/message.h"
+
 enum { READ_BYTES_MIN = 4096 };
 
 size_t frame_size(const ProtobufCMessage *message)
@@ -66,7 +68,7 @@ enum frame_status frame_reader_next_with(struct frame_reader *reader, ProtobufCA
     if (reader->end - reader->start < FRAME_HEADER_BYTES + length)
         return FRAME_INCOMPLETE;
     const uint8_t *body = reader->bytes + reader->start + FRAME_HEADER_BYTES;
-    *message = protobuf_c_message_unpack(reader->type, allocator, length, body);
+    *message = message_unpack(reader->type, allocator, length, body);
     if (!*message)
         return FRAME_MALFORMED;
     reader->start += FRAME_HEADER_BYTES + length;

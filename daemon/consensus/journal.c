@@ -202,7 +202,8 @@ static bool replay_entries(struct journal *journal, Store__Record *record)
 
 static bool replay(struct journal *journal, ProtobufCBinaryData bytes)
 {
-    Store__Record *record = store__record__unpack(&unfailing_allocator, bytes.len, bytes.data);
+    Store__Record *record =
+        message_unpack(&store__record__descriptor, &unfailing_allocator, bytes.len, bytes.data);
     bool valid = record && record->term >= journal->term && record->term <= COUNTER_MAX &&
                  (journal->identity || replay_beginning(journal, record)) &&
                  (record->n_entries == 0 || replay_entries(journal, record));

@@ -119,7 +119,8 @@ bool post_handle_next(struct replica *replica)
     const char *node;
     ProtobufCBinaryData message;
     struct parcel *parcel = mailbox_pop(&replica->inbox, &node, &message);
-    Store__Envelope *envelope = store__envelope__unpack(&unfailing_allocator, message.len, message.data);
+    Store__Envelope *envelope =
+        message_unpack(&store__envelope__descriptor, &unfailing_allocator, message.len, message.data);
     if (parcel->tag == INBOX_RESET)
         succession_on_reset(replica, node);
     else if (!route(replica, (struct letter){node, envelope}))

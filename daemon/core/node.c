@@ -149,7 +149,7 @@ static void committed(void *context, const uint8_t *bytes, size_t size)
 {
     struct node *node = context;
     const struct history *history = &node->state.history;
-    Rg__Entry *entry = rg__entry__unpack(&unfailing_allocator, size, bytes);
+    Rg__Entry *entry = message_unpack(&rg__entry__descriptor, &unfailing_allocator, size, bytes);
     if (!entry || entry->needs_version > STATE_VERSION || entry->body_case == RG__ENTRY__BODY__NOT_SET) {
         message_free(entry);
         halt_as_too_old(node);

@@ -114,6 +114,7 @@ def test_bad_options(lab, daemon, env, message):
         (b"GET / HTTP/1.1\r\n\r\n", "over the limit"),
         (wire.status_query(), "the first message must be a hello"),
         (wire.hello(2, 3), "versions 2 to 3 and this daemon version 1"),
+        (wire.hello() + wire.frame(wire.field(10, wire.field(1, b"\x80\0\0"))), "7 bytes is malformed"),
         (wire.hello() + wire.frame(b""), "unknown, or out of turn"),
         (wire.hello() + wire.prepared(1, 1), "unknown, or out of turn"),
         (wire.hello() + wire.frame(wire.field(2, b"")), "the join has no settings"),

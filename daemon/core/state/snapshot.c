@@ -38,7 +38,7 @@ uint8_t *state_snapshot(const struct state *state, size_t *size)
 
 enum restoration state_restore(struct state *state, const uint8_t *bytes, size_t size)
 {
-    Rg__Snapshot *snapshot = rg__snapshot__unpack(&unfailing_allocator, size, bytes);
+    Rg__Snapshot *snapshot = message_unpack(&rg__snapshot__descriptor, &unfailing_allocator, size, bytes);
     bool is_too_new = snapshot && snapshot->needs_version > STATE_VERSION;
     if (!snapshot || is_too_new || !snapshot_is_sound(snapshot)) {
         message_free(snapshot);
