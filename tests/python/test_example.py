@@ -45,6 +45,8 @@ def run_example(victim, moment, sent, rejoins):
         note("fed", view.step, view.epoch, inputs[0][:, :2].tolist())
         if rejoins and view.step == REJOIN_STEP:
             hold("rejoin")
+        if (view.step, view.epoch) == (FAULT_STEP, 1):
+            dist.barrier()  # or a slow member could begin this step in the next view, uninterrupted
         if own_id() == victim and view.step == FAULT_STEP:
             if moment == "forward":
                 die(sent)
