@@ -19,8 +19,9 @@ def elastic(running):
 
 def stepping(job, member):
     """The pid of what run started for this newcomer, once that has begun a step."""
-    job.expect(text="stepping", member=member)
-    return job.expect(type="admitted", member=member)["pid"]
+    admitted = job.expect(type="admitted", member=member)
+    job.expect(text="stepping", newcomer=admitted["newcomer"])  # which can come before run knows its id
+    return admitted["pid"]
 
 
 def finish_by(job, pid):
