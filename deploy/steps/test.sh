@@ -97,6 +97,8 @@ build_for_suite() { build_for_tests "${lint_packages[@]}" "${packaging_packages[
 run_tests() {
     build_for_suite
     check_style
+    # After a failure too, or they would still be writing to build/ during the next run.
+    trap '[[ -z $(jobs -r) ]] || say "Letting the background jobs end"; wait' EXIT
     # clang-tidy comes last: no test waits for it, so it can use the idle time of them all.
     start_background get_torch
     start_background build_sanitized
