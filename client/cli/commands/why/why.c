@@ -5,24 +5,16 @@
 #include "client/cli/command.h"
 #include "client/cli/commands/why/answer.h"
 #include "client/cli/query.h"
-
-/* The querier keeps only its latest answer. */
-static void *copy_message(const ProtobufCMessage *message)
-{
-    uint8_t *bytes = allocated(malloc(protobuf_c_message_get_packed_size(message) + 1));
-    size_t size = protobuf_c_message_pack(message, bytes);
-    void *copy = protobuf_c_message_unpack(message->descriptor, NULL, size, bytes);
-    free(bytes);
-    return allocated(copy);
-}
+#include "proto/message.h"
 
 static void forget(struct event_span *history)
 {
     while (history->count > 0)
-        rg__event__free_unpacked(history->events[--history->count], NULL);
+        message_free(history->events[--history->count]);
 }
 
-/* The daemon's bound on its history is also the bound on this copy. */
+/* The querier keeps only its latest answer. The daemon's bound on its history is also the bound on this copy.
+ */
 static void take_page(struct record *record, const Rg__Events *page)
 {
     struct event_span *history = &record->history;
@@ -34,7 +26,7 @@ static void take_page(struct record *record, const Rg__Events *page)
     for (size_t i = 0; i < page->n_events; i++) {
         if (page->events[i]->kind == RG__EVENT__KIND__FORMED)
             forget(history);
-        history->events[history->count++] = copy_message(&page->events[i]->base);
+        history->events[history->count++] = allocated(message_try_clone(&page->events[i]->base));
     }
 }
 
@@ -44,7 +36,7 @@ static bool fetch(struct querier *querier, const char *group, struct record *rec
     if (!status)
         return false;
     if (status->n_groups > 0)
-        record->status = copy_message(&status->groups[0]->base);
+        record->status = allocated(message_try_clone(&status->groups[0]->base));
     const Rg__Events *page;
     for (uint64_t after = 0; (page = query_events(querier, events_after(group, after))); after = page->next) {
         take_page(record, page);
@@ -58,8 +50,7 @@ static void record_free(struct record *record)
 {
     forget(&record->history);
     free(record->history.events);
-    if (record->status)
-        rg__group_status__free_unpacked((Rg__GroupStatus *)record->status, NULL);
+    message_free((Rg__GroupStatus *)record->status);
 }
 
 static bool parse_operands(const char *const *operands, uint32_t *id)
