@@ -26,10 +26,10 @@ static bool has_departed(const Rg__View *difference, size_t departed, const Rg__
 
 bool view_can_follow(const Rg__View *before, const Rg__View *next)
 {
-    if (!view_is_sound(next) || (next->is_difference && !before))
-        return false;
     if (!next->is_difference)
         return true;
+    if (!before)
+        return false;
     size_t departed = 0, newcomers = 0;
     for (size_t rank = 0; rank < before->n_members; rank++)
         departed += has_departed(next, departed, before->members[rank]);

@@ -9,7 +9,8 @@
 /* The caller frees each result with message_free. */
 Rg__View *view_difference(const Rg__View *view);
 
-/* Whether the next view is sound, and still is once view_follow has made it whole. before may be NULL. */
+/* Whether the next view, which must be sound, still is once view_follow has made it whole. before may be
+ * NULL. */
 bool view_can_follow(const Rg__View *before, const Rg__View *next);
 
 /* Gives the next view whole, and frees the one before. Only a difference needs one before. */

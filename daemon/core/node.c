@@ -155,10 +155,11 @@ static void committed(void *context, const uint8_t *bytes, size_t size)
         halt_as_too_old(node);
         return;
     }
-    if (!entry_is_sound(entry))
-        warn(node, "skipping a malformed entry of the log, as every voter does");
     uint64_t seen = history->latest;
-    if (state_apply(&node->state, entry) && node->coordinator) {
+    if (!state_apply(&node->state, entry)) {
+        if (!entry_is_sound(entry))
+            warn(node, "skipping a malformed entry of the log, as every voter does");
+    } else if (node->coordinator) {
         coordinator_applied(node->coordinator, entry, node_now(node));
         node->counters.epochs += entry->body_case == RG__ENTRY__BODY_VIEW;
         while (seen++ < history->latest) {

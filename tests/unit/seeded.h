@@ -55,14 +55,19 @@ static inline uint64_t up_to(uint64_t max)
     return one_in(8) ? max - below(2) : (any_bits() & max) >> below(__builtin_popcountll(max));
 }
 
+static inline bool compare_and_free(uint8_t *a, size_t a_size, uint8_t *b, size_t b_size)
+{
+    bool equal = a_size == b_size && memcmp(a, b, a_size) == 0;
+    free(a);
+    free(b);
+    return equal;
+}
+
 static inline bool are_equal(const ProtobufCMessage *a, const ProtobufCMessage *b)
 {
     size_t a_size, b_size;
     uint8_t *a_bytes = message_pack(a, &a_size), *b_bytes = message_pack(b, &b_size);
-    bool equal = a_size == b_size && memcmp(a_bytes, b_bytes, a_size) == 0;
-    free(a_bytes);
-    free(b_bytes);
-    return equal;
+    return compare_and_free(a_bytes, a_size, b_bytes, b_size);
 }
 
 #endif

@@ -147,7 +147,7 @@ static void check_method(const Rg__View *view, const Rg__View *next)
 
 static void check_plan(const Rg__View *view, const Rg__View *difference)
 {
-    HOLDS(view_can_follow(view, difference));
+    HOLDS(view_is_sound(difference) && view_can_follow(view, difference));
     Rg__View *next = view_follow(message_clone(&view->base), difference), *again = view_difference(next);
     HOLDS(next->epoch == view->epoch + 1 && view_is_sound(next) &&
           are_equal(&again->base, &difference->base));
@@ -193,10 +193,7 @@ static bool have_equal_snapshots(const struct state *a, const struct state *b)
 {
     size_t a_size, b_size;
     uint8_t *a_bytes = state_snapshot(a, &a_size), *b_bytes = state_snapshot(b, &b_size);
-    bool equal = a_size == b_size && memcmp(a_bytes, b_bytes, a_size) == 0;
-    free(a_bytes);
-    free(b_bytes);
-    return equal;
+    return compare_and_free(a_bytes, a_size, b_bytes, b_size);
 }
 
 START_TEST(a_state_from_a_snapshot_goes_on_as_the_one_that_applied_every_entry)

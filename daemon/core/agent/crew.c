@@ -178,7 +178,7 @@ void crew_install(struct agent *agent, const Rg__View *received)
     struct crew *crew = crew_find_group(agent, received->group);
     if (received->is_difference && (!crew || received->epoch != crew->view->epoch + 1))
         return; /* from a deposed coordinator that is behind this agent */
-    if (!view_can_follow(crew ? crew->view : NULL, received)) {
+    if (!view_is_sound(received) || !view_can_follow(crew ? crew->view : NULL, received)) {
         agent->effects.warn(agent->effects.context, "ignoring a malformed view from the coordinator");
         return;
     }
