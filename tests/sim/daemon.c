@@ -74,7 +74,7 @@ static void send_peer(void *link, const Rg__PeerMessage *message)
     wire_send(link, &message->base);
 }
 
-static struct page *map_page(void *connection, const char **fault)
+static struct page *map_page(void *connection, bool is_returning, const char **fault)
 {
     return &worker_behind(connection)->page;
 }

@@ -128,15 +128,15 @@ class Strain(contextlib.ExitStack):
         self.callback(thread.join)
         self.callback(client.socket.shutdown, socket.SHUT_RDWR)
 
-    def make_history(self):
+    def make_history(self, uid=None):
         """Enough that each answer to an events query has about 90 KB."""
         for _ in range(90):
-            with self.member("n" * 128) as member:
+            with self.member("n" * 128, uid) as member:
                 member.send(wire.give_up("why " * 125))
                 member.receive(wire.VIEW)
 
-    def hoard(self, *clients):
-        """They keep asking for the history, and read none of it. Returns the first to be cut off."""
+    def hoard(self, *clients, answers=None):
+        """They ask for the history and read none of it: so many times, or until one is cut off."""
         sentinel, _ = self.greet(path=f"{self.daemon.socket}.admin")
 
         def are_answered():
@@ -148,15 +148,15 @@ class Strain(contextlib.ExitStack):
             return were_read
 
         deadline = time.monotonic() + PATIENCE
-        for _ in range(1000):
+        for _ in range(answers or 1000):
             for client in clients:
                 try:
                     client.send(EVENTS_QUERY)
                 except ConnectionError:
-                    return client
+                    return
             while not are_answered():
                 assert time.monotonic() < deadline, "the daemon reads no more queries"
-        raise AssertionError("none was cut off")
+        assert answers, "none was cut off"
 
 
 def has_unread_bytes(client):

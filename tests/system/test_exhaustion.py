@@ -1,6 +1,7 @@
 """A daemon that runs out of memory or descriptors neither crashes nor spins, and its jobs go on."""
 
 import itertools
+import re
 import socket
 import struct
 from resource import RLIMIT_AS, RLIMIT_NOFILE
@@ -53,6 +54,35 @@ def test_the_largest_queues_go_when_memory_runs_out(lab, daemon, strain):
         modest.receive(wire.ANSWER)
     assert daemon.log().count("ran out of memory, and it held the most") == 3
     assert "bystander" in daemon.groups()
+
+
+def test_the_user_who_holds_the_most_is_cut_off_first_though_another_has_the_largest_queue(daemon, strain):
+    strain.make_history()
+    strain.make_history(NOBODY)
+    strain.hoard(strain.greet()[0], answers=12)
+    strain.hoard(*(strain.greet(NOBODY)[0] for _ in range(8)), answers=8)
+    hoarder, _ = strain.greet(NOBODY)
+    strain.cap_memory(-14)
+    strain.hoard(hoarder)
+    users = wait_until(
+        lambda: re.findall(r"cut off process \d+ of uid (\d+)", daemon.log()), "one is cut off"
+    )
+    assert int(users[0]) == NOBODY
+
+
+def test_members_return_to_a_restarted_daemon_that_is_short_of_memory(lab, daemon, strain):
+    for worker in strain.job.alive:
+        worker.freeze()
+    daemon.stop()
+    strain.daemon = strain.job.daemon = lab.daemon(socket=daemon.socket, restart_grace="50s")
+    make_short(strain)
+    strain.cap_memory(0)
+    for worker in strain.job.alive:
+        worker.thaw()
+    strain.keep_committing()
+    strain.job.kill(2)
+    strain.keep_committing()
+    assert "no longer short of memory" not in strain.daemon.log()
 
 
 def test_unfinished_messages_cannot_use_up_the_memory(daemon, strain):

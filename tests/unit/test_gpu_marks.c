@@ -50,7 +50,7 @@ static void to_client(void *connection, const Rg__ToClient *message)
 {
 }
 
-static struct page *map_page(void *connection, const char **fault)
+static struct page *map_page(void *connection, bool is_returning, const char **fault)
 {
     return connection;
 }

@@ -9,7 +9,7 @@
 #include "views.h"
 
 enum { SILENCE_MS = 1000, BEAT_MS = 100, CLIENTS_MAX = SESSIONS_PER_USER_MAX + 1 };
-enum { SILENCE_US = SILENCE_MS * 1000, LATE_US = 3000 };
+enum { SILENCE_US = SILENCE_MS * 1000, LATE_US = 3000, ANSWER_US = 400 };
 
 static struct client {
     struct page page;
@@ -19,7 +19,7 @@ static struct client {
     size_t size;
     char refusal[TEXT_BYTES_MAX];
 } clients[CLIENTS_MAX];
-static size_t client_count;
+static size_t client_count, answers;
 static const char *halted = "";
 static struct memory_disk *disk;
 static struct consensus *consensus;
@@ -32,6 +32,10 @@ static void send_client(void *connection, const Rg__ToClient *message)
     struct client *client = connection;
     if (message->body_case == RG__TO_CLIENT__BODY_REFUSAL)
         snprintf(client->refusal, sizeof client->refusal, "%s", message->refusal->reason);
+    if (message->body_case == RG__TO_CLIENT__BODY_ANSWER) {
+        answers++;
+        now.us += ANSWER_US;
+    }
     if (message->body_case != RG__TO_CLIENT__BODY_VIEW)
         return;
     /* Promise 2, seen from a member: the view that lets it abort comes after its fence. */
@@ -40,7 +44,7 @@ static void send_client(void *connection, const Rg__ToClient *message)
     client->size = message->view->n_members;
 }
 
-static struct page *map_page(void *connection, const char **fault)
+static struct page *map_page(void *connection, bool is_returning, const char **fault)
 {
     struct page *page = &((struct client *)connection)->page;
     page->magic = PAGE_MAGIC;
@@ -159,11 +163,17 @@ static void say(struct client *client, const Rg__ToDaemon *message)
     agent_from_client(node_agent(node), client->session, message, now);
 }
 
-static struct client *join(uint32_t uid, char *name, uint32_t id)
+static struct client *greet(uint32_t uid)
 {
     struct client *client = connect_client(uid);
-    Rg__View *view = sample_view(1, 0, 0);
     say(client, TO_DAEMON(HELLO, hello, MESSAGE(Hello, hello, .oldest_version = 1, .newest_version = 1)));
+    return client;
+}
+
+static struct client *join(uint32_t uid, char *name, uint32_t id)
+{
+    struct client *client = greet(uid);
+    Rg__View *view = sample_view(1, 0, 0);
     say(client, TO_DAEMON(JOIN, join,
                           MESSAGE(Join, join, .gpu = "", .name = name, .member = id,
                                   .settings = view->settings, .timeout_ms = 60000)));
@@ -364,6 +374,24 @@ START_TEST(a_store_that_overflows_fails_the_build)
     ck_assert(clients[0].epoch == 2 && clients[0].size == SAMPLE_SIZE);
 }
 
+START_TEST(questions_that_queue_get_half_of_the_time)
+{
+    enum { ASKERS = 60 };
+    Rg__Query *query = MESSAGE(Query, query, .body_case = RG__QUERY__BODY_NODES,
+                               .nodes = &(Rg__NodesQuery)RG__NODES_QUERY__INIT);
+    for (int i = 0; i < ASKERS; i++)
+        say(greet(0), TO_DAEMON(QUERY, query, query));
+    uint64_t rested_us = 0;
+    for (uint64_t due_us = node_settle(node); answers < ASKERS; due_us = node_settle(node)) {
+        size_t before = answers;
+        node_settle(node);
+        ck_assert_uint_eq(answers, before);
+        rested_us += due_us - now.us;
+        now.us = due_us;
+    }
+    ck_assert(rested_us > ASKERS * ANSWER_US * 9 / 10 && rested_us <= ASKERS * ANSWER_US);
+}
+
 START_TEST(an_entry_of_a_later_version_stops_the_daemon)
 {
     Rg__Entry *entry =
@@ -399,4 +427,4 @@ RUN_TESTS(create_node, destroy_node, an_entry_of_a_later_version_stops_the_daemo
           a_member_that_returned_since_the_last_tick_is_not_excluded,
           a_founder_that_dies_as_its_group_forms_is_excluded, a_connection_that_says_nothing_is_refused,
           one_user_cannot_use_up_the_groups, a_user_has_a_bounded_number_of_connections,
-          a_store_that_overflows_fails_the_build)
+          a_store_that_overflows_fails_the_build, questions_that_queue_get_half_of_the_time)

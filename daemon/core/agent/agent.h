@@ -34,8 +34,9 @@ struct agent_effects {
     /* Rings the bell in its page. */
     void (*ring)(void *connection);
     /* Maps the page that came with a join, until agent_disconnect returns. On failure, says what is wrong
-     * with the page, or sets NULL if it is the daemon that lacks the means. */
-    struct page *(*map_page)(void *connection, const char **fault);
+     * with the page, or sets NULL if it is the daemon that lacks the means. A refusal ends a member that is
+     * returning, so it gets the last of them. */
+    struct page *(*map_page)(void *connection, bool is_returning, const char **fault);
     /* Asks for agent_disconnect, once what was sent is on its way. */
     void (*hang_up)(void *connection);
     void (*kill_process)(void *connection);

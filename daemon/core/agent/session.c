@@ -146,7 +146,7 @@ static void found(struct agent *agent, struct session *session, const Rg__Join *
         return;
     }
     const char *fault;
-    session->page = agent->effects.map_page(session->connection, &fault);
+    session->page = agent->effects.map_page(session->connection, join->bookmark != NULL, &fault);
     if (!session->page) {
         if (fault)
             agent_client_fault(agent, session, fault);

@@ -93,13 +93,14 @@ void connection_close_page_fd(struct connection *connection)
     connection->account->held_pages--;
 }
 
-static struct page *map_page(void *context, const char **fault)
+static struct page *map_page(void *context, bool is_returning, const char **fault)
 {
     struct connection *connection = context;
     uv_loop_t *loop = connection->owner->loop;
     *fault = "no shared page came with the join";
     if (connection->page_fd >= 0)
-        connection->page_watch = page_watch_start(loop, connection->page_fd, on_futex, connection, fault);
+        connection->page_watch =
+            page_watch_start(loop, connection->page_fd, is_returning, on_futex, connection, fault);
     connection_close_page_fd(connection);
     if (!connection->page_watch)
         return NULL;

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "daemon/core/base.h"
+#include "daemon/core/reserve.h"
 
 enum {
     STACK_BYTES = 256 << 10,
@@ -24,7 +25,7 @@ struct page_watch {
     pthread_t thread;
     uv_async_t thread_ended;
     atomic_bool stopping;
-    bool waiting_over;
+    bool has_thread, waiting_over;
     void (*died)(void *context);
     void *context;
 };
@@ -83,10 +84,19 @@ static bool start_thread(struct page_watch *watch)
     return started;
 }
 
-struct page_watch *page_watch_start(uv_loop_t *loop, int fd, void (*died)(void *context), void *context,
-                                    const char **fault)
+static struct page *map(int fd, bool may_use_reserve)
 {
-    struct page *page = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    struct page *page;
+    do
+        page = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    while (page == MAP_FAILED && errno == ENOMEM && may_use_reserve && reserve_lend());
+    return page;
+}
+
+struct page_watch *page_watch_start(uv_loop_t *loop, int fd, bool is_urgent, void (*died)(void *context),
+                                    void *context, const char **fault)
+{
+    struct page *page = map(fd, is_urgent);
     *fault = page == MAP_FAILED && errno != ENOMEM ? "the shared page cannot be mapped for writing" : NULL;
     if (page == MAP_FAILED)
         return NULL;
@@ -96,7 +106,9 @@ struct page_watch *page_watch_start(uv_loop_t *loop, int fd, void (*died)(void *
     watch->context = context;
     uv_async_init(loop, &watch->thread_ended, on_thread_ended);
     watch->thread_ended.data = watch;
-    if (start_thread(watch))
+    watch->has_thread = start_thread(watch);
+    watch->waiting_over = !watch->has_thread;
+    if (watch->has_thread || is_urgent)
         return watch;
     uv_close((uv_handle_t *)&watch->thread_ended, on_closed);
     return NULL;
@@ -111,7 +123,8 @@ void page_watch_stop(struct page_watch *watch)
 {
     watch->stopping = true;
     if (watch->waiting_over) {
-        pthread_join(watch->thread, NULL);
+        if (watch->has_thread)
+            pthread_join(watch->thread, NULL);
         uv_close((uv_handle_t *)&watch->thread_ended, on_closed);
         return;
     }

@@ -16,9 +16,10 @@ struct page_watch;
 bool page_file_is_sound(int fd);
 
 /* For a sound file, which it does not take over. died runs on the loop. On failure, says what is wrong with
- * the file, or sets NULL if the daemon lacks the means. */
-struct page_watch *page_watch_start(uv_loop_t *loop, int fd, void (*died)(void *context), void *context,
-                                    const char **fault);
+ * the file, or sets NULL if the daemon lacks the means. An urgent one may use the reserve, and does without a
+ * thread, and so without died, if none can start. */
+struct page_watch *page_watch_start(uv_loop_t *loop, int fd, bool is_urgent, void (*died)(void *context),
+                                    void *context, const char **fault);
 
 struct page *page_watch_page(const struct page_watch *watch);
 

@@ -37,7 +37,7 @@ static void ring(void *connection)
 {
 }
 
-static struct page *map_page(void *connection, const char **fault)
+static struct page *map_page(void *connection, bool is_returning, const char **fault)
 {
     return &((struct client *)connection)->page;
 }
