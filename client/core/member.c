@@ -130,7 +130,8 @@ const Rg__Join *member_join(struct member *member)
 
 void member_link_lost(struct member *member, const char *why)
 {
-    snprintf(member->link_fault, sizeof member->link_fault, "%s", why);
+    if (!*member->link_fault) /* a refusal says more than the hangup that follows it */
+        snprintf(member->link_fault, sizeof member->link_fault, "%s", why);
     if (!member->heartbeat_ms) /* whatever it was, it never spoke as a daemon */
         member_give_up(member, REGROUP_UNAVAILABLE, "%s", why);
 }
@@ -163,11 +164,16 @@ static void repeat(struct member *member)
 
 static void refused(struct member *member, const Rg__Refusal *refusal)
 {
+    /* A crowd at a restarted daemon may pass, so a member with a place tries again as if none had answered.
+     */
+    if (member->view && refusal->code == RG__REFUSAL__CODE__LIMIT) {
+        snprintf(member->link_fault, sizeof member->link_fault, "%s", refusal->reason);
+        return;
+    }
     regroup_result result = REGROUP_FAILED;
     if (!member->view && refusal->code == RG__REFUSAL__CODE__INVALID)
         result = REGROUP_INVALID;
-    else if ((!member->view && refusal->code == RG__REFUSAL__CODE__LIMIT) ||
-             refusal->code == RG__REFUSAL__CODE__FORGOTTEN)
+    else if (refusal->code == RG__REFUSAL__CODE__LIMIT || refusal->code == RG__REFUSAL__CODE__FORGOTTEN)
         result = REGROUP_UNAVAILABLE;
     else if (refusal->code == RG__REFUSAL__CODE__DISSOLVED)
         result = member->has_state ? REGROUP_EXCLUDED : REGROUP_ENDED;

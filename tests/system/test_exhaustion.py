@@ -1,5 +1,6 @@
 """A daemon that runs out of memory or descriptors neither crashes nor spins, and its jobs go on."""
 
+import contextlib
 import itertools
 import re
 import socket
@@ -70,15 +71,23 @@ def test_the_user_who_holds_the_most_is_cut_off_first_though_another_has_the_lar
     assert int(users[0]) == NOBODY
 
 
-def test_members_return_to_a_restarted_daemon_that_is_short_of_memory(lab, daemon, strain):
+@contextlib.contextmanager
+def restarted_before_its_members_return(strain):
     for worker in strain.job.alive:
         worker.freeze()
-    daemon.stop()
-    strain.daemon = strain.job.daemon = lab.daemon(socket=daemon.socket, restart_grace="50s")
-    make_short(strain)
-    strain.cap_memory(0)
-    for worker in strain.job.alive:
-        worker.thaw()
+    strain.daemon.stop()
+    strain.daemon = strain.job.daemon = strain.lab.daemon(socket=strain.daemon.socket, restart_grace="50s")
+    try:
+        yield
+    finally:
+        for worker in strain.job.alive:
+            worker.thaw()
+
+
+def test_members_return_to_a_restarted_daemon_that_is_short_of_memory(strain):
+    with restarted_before_its_members_return(strain):
+        make_short(strain)
+        strain.cap_memory(0)
     strain.keep_committing()
     strain.job.kill(2)
     strain.keep_committing()
@@ -145,6 +154,16 @@ def test_clients_leave_descriptors_for_the_operator_and_the_log(daemon, strain):
     strain.job.kill(2)
     strain.keep_committing()
     assert "Too many open files" not in daemon.log()
+
+
+def test_members_that_a_crowded_daemon_turns_away_come_back_when_there_is_room(strain):
+    with restarted_before_its_members_return(strain):
+        strain.cap(RLIMIT_NOFILE, 512)
+        fill(strain)
+    refusals = [f"refused process {worker.pid} " for worker in strain.job.alive]
+    wait_until(lambda: any(line in strain.daemon.log() for line in refusals), "a member is turned away")
+    strain.close()
+    strain.keep_committing()
 
 
 def test_with_no_descriptor_at_all_it_rests_and_then_catches_up(daemon, strain):

@@ -241,7 +241,22 @@ START_TEST(a_report_that_comes_after_the_fence_does_not_spoil_the_shrink)
     build();
 }
 
-RUN_TESTS(open_a_step, free_member, a_report_that_comes_after_the_fence_does_not_spoil_the_shrink,
+START_TEST(a_member_that_is_turned_away_waits_as_for_an_absent_daemon_and_then_says_why)
+{
+    receive(TO_CLIENT(WELCOME, welcome, MESSAGE(Welcome, welcome, .heartbeat_ms = 100)));
+    receive(TO_CLIENT(REFUSAL, refusal, REFUSAL(RG__REFUSAL__CODE__LIMIT, "no descriptor left")));
+    member_link_lost(&member, "the daemon closed the connection");
+    uint32_t waited_ms = 0;
+    for (; !member.final.result && waited_ms < 60000; waited_ms += member_tick_ms(&member))
+        member_tick(&member);
+    ck_assert_uint_eq(waited_ms, member.view->settings->rebuild_timeout_ms);
+    ck_assert_int_eq(member.final.result, REGROUP_UNAVAILABLE);
+    assert_contains(member.final.reason, "no descriptor left");
+}
+
+RUN_TESTS(open_a_step, free_member,
+          a_member_that_is_turned_away_waits_as_for_an_absent_daemon_and_then_says_why,
+          a_report_that_comes_after_the_fence_does_not_spoil_the_shrink,
           a_release_in_the_page_counts_only_for_its_own_epoch_and_round,
           a_release_in_the_page_after_the_fence_is_taken_once_and_decides_nothing,
           a_steady_step_counts_like_any_other_and_answers_a_vote, a_fence_ends_the_short_way,
