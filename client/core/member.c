@@ -130,8 +130,9 @@ const Rg__Join *member_join(struct member *member)
 
 void member_link_lost(struct member *member, const char *why)
 {
-    if (!*member->link_fault) /* a refusal says more than the hangup that follows it */
+    if (!member->was_turned_away) /* a refusal says more than the hangup that follows it */
         snprintf(member->link_fault, sizeof member->link_fault, "%s", why);
+    member->was_turned_away = false;
     if (!member->heartbeat_ms) /* whatever it was, it never spoke as a daemon */
         member_give_up(member, REGROUP_UNAVAILABLE, "%s", why);
 }
@@ -168,6 +169,7 @@ static void refused(struct member *member, const Rg__Refusal *refusal)
      */
     if (member->view && refusal->code == RG__REFUSAL__CODE__LIMIT) {
         snprintf(member->link_fault, sizeof member->link_fault, "%s", refusal->reason);
+        member->was_turned_away = true;
         return;
     }
     regroup_result result = REGROUP_FAILED;

@@ -37,6 +37,7 @@ struct member {
 
     uint32_t heartbeat_ms;            /* 0 until the daemon's first welcome */
     char link_fault[TEXT_BYTES_MAX];  /* empty while it is connected */
+    bool was_turned_away;             /* on this connection */
     char host[ADDRESS_BYTES_MAX + 1]; /* where other nodes reach this one */
     Rg__Bookmark bookmark;
     Rg__Bookmark *awaited; /* a newcomer's group, once it is enrolled */

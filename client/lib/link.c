@@ -63,9 +63,13 @@ static bool reconnect(regroup_group *group)
 {
     struct channel fresh;
     char error[TEXT_BYTES_MAX];
-    if (!channel_open(&fresh, group->socket_path, error))
-        return false;
+    bool is_open = channel_open(&fresh, group->socket_path, error);
     group_lock(group);
+    if (!is_open) {
+        member_link_lost(&group->member, error);
+        group_unlock_quietly(group);
+        return false;
+    }
     bool connected = !group->member.final.result && dup3(fresh.fd, group->channel.fd, O_CLOEXEC) >= 0;
     if (connected) {
         frame_reader_free(&group->channel.reader);
@@ -96,16 +100,19 @@ static uint64_t tick(regroup_group *group, uint64_t *ticked_us)
 
 static void serve(regroup_group *group)
 {
-    uint64_t ticked_us = monotonic_us(), retry_us = RECONNECT_US_MIN;
+    uint64_t ticked_us = monotonic_us(), retry_us = RECONNECT_US_MIN, retried_us = 0;
     bool connected = true;
     for (uint64_t wait_us; (wait_us = tick(group, &ticked_us));) {
         struct timespec wait = timespec_of_us(connected || wait_us < retry_us ? wait_us : retry_us);
         int ready = ppoll(&(struct pollfd){group->channel.fd, POLLIN, 0}, connected, &wait, NULL);
         if (!connected) {
             connected = reconnect(group);
+            retried_us = monotonic_us();
             retry_us = 2 * retry_us < RECONNECT_US_MAX ? 2 * retry_us : RECONNECT_US_MAX;
-        } else if (ready > 0 && (connected = receive_all(group))) {
-            retry_us = RECONNECT_US_MIN;
+        } else if (ready > 0) {
+            connected = receive_all(group);
+            if (!connected && monotonic_us() - retried_us > RECONNECT_US_MAX) /* a refusal comes sooner */
+                retry_us = RECONNECT_US_MIN;
         }
     }
 }

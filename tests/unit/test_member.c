@@ -254,7 +254,18 @@ START_TEST(a_member_that_is_turned_away_waits_as_for_an_absent_daemon_and_then_s
     assert_contains(member.final.reason, "no descriptor left");
 }
 
-RUN_TESTS(open_a_step, free_member,
+START_TEST(a_member_that_gives_up_names_the_latest_fault_of_its_link)
+{
+    receive(TO_CLIENT(WELCOME, welcome, MESSAGE(Welcome, welcome, .heartbeat_ms = 100)));
+    receive(TO_CLIENT(REFUSAL, refusal, REFUSAL(RG__REFUSAL__CODE__LIMIT, "no descriptor left")));
+    member_link_lost(&member, "the daemon closed the connection");
+    member_link_lost(&member, "no daemon listens");
+    for (int ticks = 0; !member.final.result && ticks < 600; ticks++)
+        member_tick(&member);
+    assert_contains(member.final.reason, "no daemon listens");
+}
+
+RUN_TESTS(open_a_step, free_member, a_member_that_gives_up_names_the_latest_fault_of_its_link,
           a_member_that_is_turned_away_waits_as_for_an_absent_daemon_and_then_says_why,
           a_report_that_comes_after_the_fence_does_not_spoil_the_shrink,
           a_release_in_the_page_counts_only_for_its_own_epoch_and_round,
