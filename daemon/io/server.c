@@ -10,6 +10,7 @@
 
 #include "daemon/core/node.h"
 #include "daemon/core/reserve.h"
+#include "daemon/io/client/closer.h"
 #include "daemon/io/client/connection.h"
 #include "daemon/io/client/listener.h"
 #include "daemon/io/clock.h"
@@ -151,6 +152,7 @@ static void settle(uv_prepare_t *handle)
     } while (connections_close_ended(&server->connections) ||
              (server->links && links_close_ended(server->links)));
     memory_review();
+    closer_start_threads();
     uint64_t resume_us = connections_due_us(&server->connections);
     due_us = resume_us < due_us ? resume_us : due_us;
 

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import resource
 import select
 import socket
@@ -72,6 +73,16 @@ class Strain(contextlib.ExitStack):
 
     def threads(self):
         return len(os.listdir(f"/proc/{self.daemon.pid}/task"))
+
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.daemon.pid}/fd"))
+
+    def heap_bytes(self):
+        """As far as it has been written to."""
+        if self.is_sanitized():
+            pytest.skip("a sanitizer has a heap of its own, and holds on to what was freed")
+        heap = Path(f"/proc/{self.daemon.pid}/smaps").read_text().partition("[heap]")[2]
+        return int(re.search(r"Rss: +(\d+)", heap)[1]) * 1024
 
     def cpu_seconds(self):
         user, system = Path(f"/proc/{self.daemon.pid}/stat").read_text().rpartition(")")[2].split()[11:13]

@@ -10,7 +10,7 @@ from resource import RLIMIT_AS, RLIMIT_NOFILE
 import pytest
 import wire
 from job import Job, Worker
-from processes import wait_until
+from processes import PATIENCE, wait_until
 from strain import EVENTS_QUERY, NOBODY, await_hangup, has_unread_bytes, refusal_or, strain_fixture  # noqa: F401
 
 
@@ -72,26 +72,50 @@ def test_the_user_who_holds_the_most_is_cut_off_first_though_another_has_the_lar
 
 
 @contextlib.contextmanager
-def restarted_before_its_members_return(strain):
-    for worker in strain.job.alive:
+def restarted_before_its_members_return(strain, *others):
+    workers = [*strain.job.alive, *others]
+    for worker in workers:
         worker.freeze()
     strain.daemon.stop()
     strain.daemon = strain.job.daemon = strain.lab.daemon(socket=strain.daemon.socket, restart_grace="50s")
     try:
         yield
     finally:
-        for worker in strain.job.alive:
+        for worker in workers:
             worker.thaw()
 
 
-def test_members_return_to_a_restarted_daemon_that_is_short_of_memory(strain):
-    with restarted_before_its_members_return(strain):
+def test_members_return_to_a_restarted_daemon_that_is_short_of_memory(lab, daemon, strain):
+    many = Job(lab, daemon, 8)  # more than there are stacks of ended threads
+    with restarted_before_its_members_return(strain, *many.alive):
         make_short(strain)
         strain.cap_memory(0)
+    many.daemon = strain.daemon
+    many.do("run 5")
+    assert "no thread to watch the page" in strain.daemon.log()
     strain.keep_committing()
     strain.job.kill(2)
     strain.keep_committing()
     assert "no longer short of memory" not in strain.daemon.log()
+
+
+def test_one_who_only_claims_to_return_gets_nothing_of_the_reserve(strain):
+    make_short(strain)
+    strain.cap_memory(0)
+    bookmark = wire.field(1, 12345) + wire.field(2, 1)
+    claimant = strain.founder("bystander", more=wire.field(6, bookmark))
+    assert "short of memory" in claimant.refusal()
+
+
+def test_unknown_fields_of_a_waiting_join_are_not_kept(strain):
+    padding = wire.field(9, 0) * 450  # each takes 28 times its size once it is unpacked
+    bookmark = wire.field(1, 12345) + padding + wire.field(3, padding)
+    before = strain.heap_bytes()
+    for _ in range(200):
+        client = strain.founder("padded", size=2, more=wire.field(6, bookmark) + wire.field(9, bookmark))
+        client.receive(wire.WELCOME)
+    strain.keep_committing()
+    assert strain.heap_bytes() - before < 200 * 20000
 
 
 def test_unfinished_messages_cannot_use_up_the_memory(daemon, strain):
@@ -111,10 +135,14 @@ def test_a_message_that_unpacks_to_megabytes_is_not_taken_for_malformed(daemon, 
     assert "malformed" not in daemon.log()
 
 
-def test_a_join_is_refused_if_its_thread_cannot_start(lab, daemon, strain):
+def use_up_threads(strain):
     strain.cap_memory(1)
     answers = (refusal_or(wire.VIEW, strain.founder(f"job{index}")) for index in range(200))
     assert "lacks the memory or the thread" in next(filter(None, answers))
+
+
+def test_a_join_is_refused_if_its_thread_cannot_start(lab, daemon, strain):
+    use_up_threads(strain)
     strain.keep_committing()
     strain.close()
     wait_until(lambda: refusal_or(wire.VIEW, strain.founder("next")) is None, "a join is taken again")
@@ -123,6 +151,32 @@ def test_a_join_is_refused_if_its_thread_cannot_start(lab, daemon, strain):
 def fill(strain, **who):
     """Connects until it is refused."""
     return next(filter(None, (strain.greet(**who)[1] for _ in itertools.count())))
+
+
+def test_the_page_of_a_refused_client_is_closed_without_a_thread(daemon, strain):
+    strain.cap(RLIMIT_NOFILE, 1024)
+    fill(strain, uid=NOBODY)
+    use_up_threads(strain)
+    strain.keep_committing()
+    before = strain.descriptors()
+    daemon.freeze()  # so that each page is there before the refusal
+    refused = [strain.founder("late", NOBODY) for _ in range(10)]
+    daemon.thaw()
+    for client in refused:
+        assert "at the limit" in client.refusal()
+    wait_until(lambda: strain.descriptors() <= before, "their sockets are closed")
+
+
+def test_a_descriptor_that_found_no_thread_is_closed_once_one_can_start(daemon, strain):
+    client, _ = strain.greet()
+    use_up_threads(strain)
+    passed, kept = map(strain.enter_context, socket.socketpair())
+    client.send(wire.join(), passed)
+    passed.close()
+    assert "must be a memfd" in client.refusal()
+    strain.cap(RLIMIT_AS, None)
+    kept.settimeout(PATIENCE)
+    assert kept.recv(1) == b""
 
 
 def test_one_user_cannot_take_all_descriptors(lab, daemon, strain):

@@ -30,10 +30,10 @@ def hello(oldest=1, newest=1):
     return frame(field(1, field(1, oldest) + field(2, newest)))
 
 
-def join(name="raw", member=0, size=1, min_size=1):
+def join(name="raw", member=0, size=1, min_size=1, more=b""):
     settings = field(1, size) + field(2, min_size) + field(3, "tcp") + field(4, 1)
     settings += field(6, 600000) + field(7, 120000) + field(10, 300000)
-    return frame(field(2, field(1, name) + field(2, member) + field(3, settings) + field(4, 60000)))
+    return frame(field(2, field(1, name) + field(2, member) + field(3, settings) + field(4, 60000) + more))
 
 
 def prepared(epoch, step):

@@ -34,8 +34,8 @@ struct agent_effects {
     /* Rings the bell in its page. */
     void (*ring)(void *connection);
     /* Maps the page that came with a join, until agent_disconnect returns. On failure, says what is wrong
-     * with the page, or sets NULL if it is the daemon that lacks the means. A refusal ends a member that is
-     * returning, so it gets the last of them. */
+     * with the page, or sets NULL if it is the daemon that lacks the means. A job waits for a member that is
+     * returning, so that one gets the last of them. */
     struct page *(*map_page)(void *connection, bool is_returning, const char **fault);
     /* Asks for agent_disconnect, once what was sent is on its way. */
     void (*hang_up)(void *connection);

@@ -10,18 +10,27 @@ static const Rg__Bookmark *bookmark_of(const struct session *session)
     return session->stage == RESUMING ? session->join->bookmark : NULL;
 }
 
-static struct local *find_place(const struct crew *crew, const struct session *session)
+static struct local *find_place(const struct agent *agent, uint32_t uid, uint64_t ticket,
+                                const Rg__Join *join)
 {
-    const Rg__Bookmark *bookmark = bookmark_of(session);
-    /* A deposed coordinator can be behind the member. */
-    if (crew->view->uid != session->uid ||
-        (bookmark && (bookmark->group != crew->view->group || bookmark->epoch > crew->view->epoch)))
-        return NULL;
-    for (size_t i = 0; i < crew->count; i++)
-        if (crew->locals[i]->ticket == session->ticket && !crew->locals[i]->session &&
-            (!bookmark || crew->locals[i]->id == session->join->member))
-            return crew->locals[i];
+    const Rg__Bookmark *bookmark = join->bookmark;
+    const struct crew *crew;
+    LIST_FOREACH (crew, &agent->crews, link) {
+        /* A deposed coordinator can be behind the member. */
+        if (crew->view->uid != uid ||
+            (bookmark && (bookmark->group != crew->view->group || bookmark->epoch > crew->view->epoch)))
+            continue;
+        for (size_t i = 0; i < crew->count; i++)
+            if (crew->locals[i]->ticket == ticket && !crew->locals[i]->session &&
+                (!bookmark || crew->locals[i]->id == join->member))
+                return crew->locals[i];
+    }
     return NULL;
+}
+
+bool binding_awaits(const struct agent *agent, uint32_t uid, const Rg__Join *join)
+{
+    return join->ticket && find_place(agent, uid, join->ticket, join);
 }
 
 static void bind(struct agent *agent, struct local *local, struct session *session)
@@ -61,15 +70,10 @@ static void bind(struct agent *agent, struct local *local, struct session *sessi
 
 bool binding_try(struct agent *agent, struct session *session)
 {
-    const struct crew *crew;
-    LIST_FOREACH (crew, &agent->crews, link) {
-        struct local *local = find_place(crew, session);
-        if (local) {
-            bind(agent, local, session);
-            return true;
-        }
-    }
-    return false;
+    struct local *local = find_place(agent, session->uid, session->ticket, session->join);
+    if (local)
+        bind(agent, local, session);
+    return local != NULL;
 }
 
 void binding_see_view(struct agent *agent, const Rg__View *view)

@@ -116,6 +116,9 @@ void sessions_tick(struct agent *agent);
 
 /* binding.c */
 
+/* Whether a view keeps a place for the sender of this join, whatever the join itself claims. */
+bool binding_awaits(const struct agent *agent, uint32_t uid, const Rg__Join *join);
+
 /* For a session in FOUNDING or RESUMING. Returns whether it is now a member. */
 bool binding_try(struct agent *agent, struct session *session);
 void binding_see_view(struct agent *agent, const Rg__View *view);

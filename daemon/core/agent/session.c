@@ -134,6 +134,33 @@ static void forward(struct agent *agent, const struct session *session)
     }
 }
 
+static Rg__Bookmark *known_bookmark(const Rg__Bookmark *given, Rg__Bookmark *bookmark, Rg__Origin *origin)
+{
+    if (!given)
+        return NULL;
+    *bookmark = *MESSAGE(Bookmark, bookmark, .group = given->group, .epoch = given->epoch);
+    if (given->origin) {
+        *origin =
+            *MESSAGE(Origin, origin, .cluster = given->origin->cluster, .entries = given->origin->entries);
+        bookmark->origin = origin;
+    }
+    return bookmark;
+}
+
+/* Unknown ones take many times their size in memory, and those of the settings would travel in every view. */
+static Rg__Join *clone_known_fields(const Rg__Join *join)
+{
+    Rg__Settings settings = *join->settings;
+    settings.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&rg__settings__descriptor);
+    Rg__Bookmark bookmarks[2];
+    Rg__Origin origins[2];
+    Rg__Join *known = MESSAGE(Join, join, .name = join->name, .member = join->member, .settings = &settings,
+                              .timeout_ms = join->timeout_ms, .gpu = join->gpu, .newcomer = join->newcomer,
+                              .bookmark = known_bookmark(join->bookmark, &bookmarks[0], &origins[0]),
+                              .awaited = known_bookmark(join->awaited, &bookmarks[1], &origins[1]));
+    return message_clone(&known->base);
+}
+
 static void found(struct agent *agent, struct session *session, const Rg__Join *join)
 {
     char invalid[TEXT_BYTES_MAX];
@@ -146,7 +173,8 @@ static void found(struct agent *agent, struct session *session, const Rg__Join *
         return;
     }
     const char *fault;
-    session->page = agent->effects.map_page(session->connection, join->bookmark != NULL, &fault);
+    session->page =
+        agent->effects.map_page(session->connection, binding_awaits(agent, session->uid, join), &fault);
     if (!session->page) {
         if (fault)
             agent_client_fault(agent, session, fault);
@@ -160,13 +188,7 @@ static void found(struct agent *agent, struct session *session, const Rg__Join *
                        PAGE_VERSION);
         return;
     }
-    /* Fields unknown to this daemon would otherwise travel in every view. */
-    Rg__Settings settings = *join->settings;
-    settings.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&rg__settings__descriptor);
-    Rg__Join *known = MESSAGE(Join, join, .name = join->name, .member = join->member, .settings = &settings,
-                              .timeout_ms = join->timeout_ms, .bookmark = join->bookmark, .gpu = join->gpu,
-                              .newcomer = join->newcomer, .awaited = join->awaited);
-    session->join = message_clone(&known->base);
+    session->join = clone_known_fields(join);
     session->ticket = join->ticket ? join->ticket : session->ticket;
     session->stage = join->bookmark ? RESUMING : FOUNDING;
     session->since_us = agent->now.us;
@@ -195,7 +217,6 @@ static void ask(struct agent *agent, struct session *session, const Rg__Query *q
     } else if (is_command(query) && !agent->term) {
         session_refuse(agent, session, RG__REFUSAL__CODE__NO_QUORUM, NO_QUORUM_TEXT);
     } else {
-        message_free(session->query);
         session->query = message_clone(&query->base);
         session->stage = ASKING;
         session->since_us = agent->now.us;
@@ -223,10 +244,11 @@ void session_send_view(const struct agent *agent, const struct session *session,
     agent->effects.send_client(session->connection, message);
 }
 
-/* A refusal would be the end of a member that only reconnects. */
-static bool is_resumption(const Rg__ToDaemon *message)
+/* Not an operator's, and not the return of a member whose job waits for it. */
+static bool is_new_work(const struct agent *agent, const struct session *session, const Rg__ToDaemon *message)
 {
-    return message->body_case == RG__TO_DAEMON__BODY_JOIN && message->join->bookmark;
+    return !session->is_admin && !(message->body_case == RG__TO_DAEMON__BODY_JOIN &&
+                                   binding_awaits(agent, session->uid, message->join));
 }
 
 void agent_from_client(struct agent *agent, struct session *session, const Rg__ToDaemon *message,
@@ -241,7 +263,7 @@ void agent_from_client(struct agent *agent, struct session *session, const Rg__T
     else if (session->stage == IDLE && rg__to_daemon__get_packed_size(message) > KEPT_BYTES_MAX)
         session_refuse(agent, session, RG__REFUSAL__CODE__INVALID, "a join or a query has at most %d bytes",
                        KEPT_BYTES_MAX);
-    else if (session->stage == IDLE && memory_is_short() && !session->is_admin && !is_resumption(message))
+    else if (session->stage == IDLE && memory_is_short() && is_new_work(agent, session, message))
         agent_turn_away(agent, session, SHORT_TEXT);
     else if (session->stage == IDLE && message->body_case == RG__TO_DAEMON__BODY_JOIN)
         found(agent, session, message->join);
@@ -279,6 +301,8 @@ void session_reply(struct agent *agent, const Rg__Reply *reply)
         message_free(session->join->awaited);
         session->join->awaited = message_clone(&reply->message->enrolled->base);
     } else if (kind == RG__TO_CLIENT__BODY_ANSWER) {
+        message_free(session->query);
+        session->query = NULL;
         session->stage = IDLE;
     }
 }

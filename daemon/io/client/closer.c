@@ -87,6 +87,13 @@ void closer_take(int fd)
         closer.waiting = reallocate(closer.waiting, closer.capacity, sizeof *closer.waiting);
     }
     closer.waiting[closer.count++] = fd;
+    pthread_mutex_unlock(&closer.mutex);
+    closer_start_threads();
+}
+
+void closer_start_threads(void)
+{
+    pthread_mutex_lock(&closer.mutex);
     /* A busy thread may never return, so each waiting descriptor needs one that is not. */
     while (closer.threads - closer.busy_threads < closer.count && closer.threads < CLOSERS_MAX &&
            start_thread())

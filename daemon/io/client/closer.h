@@ -5,7 +5,10 @@
 
 enum { CLOSERS_MAX = 256 }; /* threads; then descriptors wait for one */
 
-/* Takes over fd. If no thread can be started, it waits for the next call. */
+/* Takes over fd. */
 void closer_take(int fd);
+
+/* For the descriptors that wait since none could start. On each turn of the loop. */
+void closer_start_threads(void);
 
 #endif

@@ -10,7 +10,7 @@
 #include "daemon/io/client/closer.h"
 #include "daemon/io/client/page_watch.h"
 
-enum { LEFTOVER_BYTES_MAX = 4096 };
+enum { LEFTOVER_BYTES_MAX = 4096, LEFTOVER_READS_MAX = 4 };
 
 struct glimpse {
     ssize_t size;
@@ -58,15 +58,34 @@ void intake_prepare(int fd)
     setsockopt(fd, SOL_SOCKET, SO_OOBINLINE, &(int){1}, sizeof(int));
 }
 
-void intake_close(int fd)
+static bool holds_no_descriptor(int fd)
 {
-    shutdown(fd, SHUT_RDWR); /* nothing more can come */
     char leftover[LEFTOVER_BYTES_MAX];
     struct msghdr header = {.msg_iov = &(struct iovec){leftover, sizeof leftover}, .msg_iovlen = 1};
     ssize_t size = recvmsg(fd, &header, MSG_PEEK);
     int unread = -1; /* the look must have reached all of them */
-    if (size >= 0 && !(header.msg_flags & MSG_CTRUNC) && ioctl(fd, FIONREAD, &unread) == 0 && unread == size)
-        close(fd);
-    else
-        closer_take(fd);
+    return size >= 0 && !(header.msg_flags & MSG_CTRUNC) && ioctl(fd, FIONREAD, &unread) == 0 &&
+           unread == size;
+}
+
+static bool discard_some(int fd)
+{
+    char leftover[LEFTOVER_BYTES_MAX];
+    struct intake intake = intake_read(fd, leftover, sizeof leftover);
+    if (intake.page_fd >= 0)
+        close(intake.page_fd);
+    return intake.outcome == INTAKE_BYTES;
+}
+
+/* A refused member's page is read, so that its retries need no thread of a daemon that may have none. */
+void intake_close(int fd)
+{
+    shutdown(fd, SHUT_RDWR); /* nothing more can come */
+    for (int reads = 0; !holds_no_descriptor(fd); reads++) {
+        if (reads == LEFTOVER_READS_MAX || !discard_some(fd)) {
+            closer_take(fd);
+            return;
+        }
+    }
+    close(fd);
 }

@@ -12,6 +12,7 @@
 
 #include "daemon/core/base.h"
 #include "daemon/core/reserve.h"
+#include "daemon/io/log.h"
 
 enum {
     STACK_BYTES = 256 << 10,
@@ -108,6 +109,9 @@ struct page_watch *page_watch_start(uv_loop_t *loop, int fd, bool is_urgent, voi
     watch->thread_ended.data = watch;
     watch->has_thread = start_thread(watch);
     watch->waiting_over = !watch->has_thread;
+    if (!watch->has_thread && is_urgent)
+        log_line(LOG_LEVEL_WARNING,
+                 "there is no thread to watch the page of a returning member, so its death may show late");
     if (watch->has_thread || is_urgent)
         return watch;
     uv_close((uv_handle_t *)&watch->thread_ended, on_closed);
