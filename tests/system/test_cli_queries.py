@@ -44,6 +44,14 @@ def test_status_after_a_death(lab, daemon):
     assert daemon.output().startswith("other: forming\n  waiting for: 0,2\n")
 
 
+def test_founders_are_listed_by_id_whatever_their_order_of_arrival(lab, daemon):
+    start_member(lab, daemon, "job", 2, 3)
+    wait_until(daemon.groups, "the first has arrived")
+    start_member(lab, daemon, "job", 0, 3)
+    wait_until(lambda: len(daemon.groups()["job"]["members"]) == 2, "the second has arrived")
+    assert [each["id"] for each in daemon.groups()["job"]["members"]] == [0, 2]
+
+
 def test_watch_goes_on_until_the_group_is_over(lab, daemon):
     members = start_group(lab, daemon, "job", 1)
     watch = lab.spawn([BIN / "regroup", "status", "job", "--watch", "--json"], REGROUP_SOCKET=daemon.socket)

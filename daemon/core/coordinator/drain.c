@@ -143,8 +143,9 @@ static void check_founders(const struct coordinator *coordinator, const char *no
     const struct forming *forming;
     LIST_FOREACH (forming, &coordinator->formings, link) {
         bool is_there = false;
-        for (uint32_t id = 0; id < forming->first->settings->size; id++)
-            is_there |= forming->founders[id] && strcmp(forming->founders[id]->member.node, node) == 0;
+        const struct founder *founder;
+        TAILQ_FOREACH (founder, &forming->arrived, link)
+            is_there |= strcmp(founder->member.node, node) == 0;
         if (is_there)
             block(blockers, PASSING, "group %s of user %" PRIu32 " is forming, with a founder there",
                   forming->first->name, forming->uid);

@@ -22,19 +22,21 @@ bool founding_is_under_way(const struct coordinator *coordinator, uint32_t uid, 
     return find_forming(coordinator, uid, name) != NULL;
 }
 
-static void drop_founder(struct forming *forming, uint32_t id)
+static void drop_founder(struct forming *forming, struct founder *founder)
 {
-    free(forming->founders[id]->member.node);
-    free(forming->founders[id]);
-    forming->founders[id] = NULL;
+    TAILQ_REMOVE(&forming->arrived, founder, link);
+    forming->founders[founder->member.id] = NULL;
     forming->count--;
+    free(founder->member.node);
+    free(founder);
 }
 
 static void drop_forming(struct forming *forming)
 {
-    for (uint32_t id = 0; id < forming->first->settings->size; id++)
-        if (forming->founders[id])
-            drop_founder(forming, id);
+    for (struct founder *founder = TAILQ_FIRST(&forming->arrived), *next; founder; founder = next) {
+        next = TAILQ_NEXT(founder, link);
+        drop_founder(forming, founder);
+    }
     LIST_REMOVE(forming, link);
     message_free(forming->first);
     free(forming->founders);
@@ -151,6 +153,7 @@ static struct forming *start_forming(struct coordinator *coordinator, const Rg__
     forming->uid = founder->uid;
     forming->first = message_clone(&founder->join->base);
     forming->founders = allocate(founder->join->settings->size, sizeof(struct founder *));
+    TAILQ_INIT(&forming->arrived);
     forming->since_wall_us = coordinator->now.wall_us;
     LIST_INSERT_HEAD(&coordinator->formings, forming, link);
     return forming;
@@ -166,6 +169,7 @@ static void admit(struct coordinator *coordinator, struct forming *forming, cons
     founder->timeout_ms = arrival->join->timeout_ms;
     founder->since_us = coordinator->now.us;
     forming->founders[founder->member.id] = founder;
+    TAILQ_INSERT_TAIL(&forming->arrived, founder, link);
     forming->count++;
     propose_if_complete(coordinator, forming);
 }
@@ -215,10 +219,13 @@ void founding_withdraw(struct coordinator *coordinator, uint64_t ticket)
 {
     struct forming *forming;
     LIST_FOREACH (forming, &coordinator->formings, link) {
-        for (uint32_t id = 0; !forming->proposed && id < forming->first->settings->size; id++) {
-            if (!forming->founders[id] || forming->founders[id]->member.ticket != ticket)
+        if (forming->proposed)
+            continue;
+        struct founder *founder;
+        TAILQ_FOREACH (founder, &forming->arrived, link) {
+            if (founder->member.ticket != ticket)
                 continue;
-            drop_founder(forming, id);
+            drop_founder(forming, founder);
             if (forming->count == 0)
                 drop_forming(forming);
             return;
@@ -226,13 +233,21 @@ void founding_withdraw(struct coordinator *coordinator, uint64_t ticket)
     }
 }
 
+static void drop_founders_on(struct forming *forming, const char *node)
+{
+    for (struct founder *founder = TAILQ_FIRST(&forming->arrived), *next; founder; founder = next) {
+        next = TAILQ_NEXT(founder, link);
+        if (strcmp(founder->member.node, node) == 0)
+            drop_founder(forming, founder);
+    }
+}
+
 void founding_forget_node(struct coordinator *coordinator, const char *node)
 {
     for (struct forming *forming = LIST_FIRST(&coordinator->formings), *next; forming; forming = next) {
         next = LIST_NEXT(forming, link);
-        for (uint32_t id = 0; !forming->proposed && id < forming->first->settings->size; id++)
-            if (forming->founders[id] && strcmp(forming->founders[id]->member.node, node) == 0)
-                drop_founder(forming, id);
+        if (!forming->proposed)
+            drop_founders_on(forming, node);
         if (forming->count == 0)
             drop_forming(forming);
     }
@@ -268,38 +283,35 @@ static void describe_wait(const struct forming *forming, char *out, size_t size)
 
 static bool has_timed_out(const struct coordinator *coordinator, const struct founder *founder)
 {
-    return founder && (coordinator->now.us - founder->since_us) / 1000 >= founder->timeout_ms;
+    return (coordinator->now.us - founder->since_us) / 1000 >= founder->timeout_ms;
 }
 
 /* The group is given up as a whole, so that every founder is told of the same missing members. */
 static void expire(struct coordinator *coordinator, struct forming *forming)
 {
-    uint32_t size = forming->first->settings->size, first = 0;
-    while (first < size && !has_timed_out(coordinator, forming->founders[first]))
-        first++;
-    if (first == size)
+    const struct founder *founder;
+    TAILQ_FOREACH (founder, &forming->arrived, link)
+        if (has_timed_out(coordinator, founder))
+            break;
+    if (!founder)
         return;
     char why[TEXT_BYTES_MAX];
-    int used = snprintf(why, sizeof why, "the group did not form within %s: ",
-                        duration_format(forming->founders[first]->timeout_ms).text);
+    int used = snprintf(why, sizeof why,
+                        "the group did not form within %s: ", duration_format(founder->timeout_ms).text);
     describe_wait(forming, why + used, sizeof why - used);
-    for (uint32_t id = 0; id < size; id++) {
-        const struct founder *founder = forming->founders[id];
-        if (founder)
-            coordinator_refuse(coordinator, founder->member.node, founder->member.ticket,
-                               RG__REFUSAL__CODE__TIMED_OUT, why);
-    }
+    TAILQ_FOREACH (founder, &forming->arrived, link)
+        coordinator_refuse(coordinator, founder->member.node, founder->member.ticket,
+                           RG__REFUSAL__CODE__TIMED_OUT, why);
     drop_forming(forming);
 }
 
 /* So that the job can be launched again elsewhere. If the node returns, its agent repeats them. */
 static const char *lost_node_of(const struct coordinator *coordinator, const struct forming *forming)
 {
-    for (uint32_t id = 0; !forming->proposed && id < forming->first->settings->size; id++) {
-        const struct founder *founder = forming->founders[id];
-        if (founder && nodes_has_lost_link(coordinator, founder->member.node))
+    const struct founder *founder;
+    TAILQ_FOREACH (founder, &forming->arrived, link)
+        if (nodes_has_lost_link(coordinator, founder->member.node))
             return founder->member.node;
-    }
     return NULL;
 }
 
@@ -307,7 +319,7 @@ static bool forget_a_lost_node(struct coordinator *coordinator)
 {
     const struct forming *forming;
     LIST_FOREACH (forming, &coordinator->formings, link) {
-        const char *lost = lost_node_of(coordinator, forming);
+        const char *lost = forming->proposed ? NULL : lost_node_of(coordinator, forming);
         if (!lost)
             continue;
         char node[NAME_BYTES_MAX + 1];

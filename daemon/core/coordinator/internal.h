@@ -35,6 +35,7 @@ void coordinator_refuse(struct coordinator *coordinator, const char *node, uint6
 /* founding.c: groups whose founders are still arriving. */
 
 struct founder {
+    TAILQ_ENTRY(founder) link;
     Rg__Member member; /* owns its node */
     uint32_t timeout_ms;
     uint64_t since_us;
@@ -45,6 +46,8 @@ struct forming {
     uint32_t uid;
     Rg__Join *first;           /* the name and the settings */
     struct founder **founders; /* by id; NULL for those who have not arrived */
+    /* The same, for walks: one client can declare any size, so their cost must not follow it. */
+    TAILQ_HEAD(, founder) arrived;
     uint32_t count;
     int64_t since_wall_us;
     char last_refusal[TEXT_BYTES_MAX];

@@ -40,15 +40,22 @@ static void free_status(Rg__GroupStatus *status)
     free(status);
 }
 
+static int compare_ids(const void *a, const void *b)
+{
+    uint32_t first = (*(Rg__Member *const *)a)->id, second = (*(Rg__Member *const *)b)->id;
+    return (first > second) - (first < second);
+}
+
 static Rg__GroupStatus *describe_forming(const struct forming *forming)
 {
     Rg__GroupStatus *status = new_status(forming->first->name, forming->first->settings, forming->count);
     status->state = RG__GROUP_STATUS__STATE__FORMING;
     status->step = status->settings->start_step;
     status->view_time_us = forming->since_wall_us;
-    for (uint32_t id = 0; id < status->settings->size; id++)
-        if (forming->founders[id])
-            status->members[status->n_members++] = &forming->founders[id]->member;
+    struct founder *founder;
+    TAILQ_FOREACH (founder, &forming->arrived, link)
+        status->members[status->n_members++] = &founder->member;
+    qsort(status->members, status->n_members, sizeof(Rg__Member *), compare_ids);
     return status;
 }
 
