@@ -14,6 +14,7 @@ target_sources(test_layout PRIVATE ../client/cli/run/hostlist.c ../client/cli/ru
 
 target_link_libraries(test_config PRIVATE daemon_io)
 target_link_libraries(test_many_nodes PRIVATE daemon_io)
+target_link_libraries(test_outbox PRIVATE daemon_io)
 
 add_subdirectory(system/programs)
 if(REGROUP_HAVE_CUDA AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)

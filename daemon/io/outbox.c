@@ -8,21 +8,32 @@
 #include "daemon/core/base.h"
 #include "proto/frame.h"
 
-bool outbox_add(struct outbox *outbox, const ProtobufCMessage *message)
+/* With an eighth of the backlog to spare, so that a long one is not copied again for each message. */
+static bool make_room(struct outbox *outbox, size_t wanted)
 {
     if (outbox->sent > 0) {
         memmove(outbox->bytes, outbox->bytes + outbox->sent, outbox->size - outbox->sent);
         outbox->size -= outbox->sent;
         outbox->sent = 0;
     }
-    size_t size = outbox->size + frame_size(message);
-    errno = ENOBUFS;
-    uint8_t *bytes = size <= OUTBOX_BYTES_MAX ? try_reallocate(outbox->bytes, size) : NULL;
+    size_t capacity = outbox->size + outbox->size / 8 + wanted;
+    uint8_t *bytes = try_reallocate(outbox->bytes, capacity);
     if (!bytes)
         return false;
-    frame_pack(message, bytes + outbox->size);
     outbox->bytes = bytes;
-    outbox->size = size;
+    outbox->capacity = capacity;
+    return true;
+}
+
+bool outbox_add(struct outbox *outbox, const ProtobufCMessage *message)
+{
+    size_t wanted = frame_size(message);
+    errno = ENOBUFS;
+    if (outbox->size - outbox->sent + wanted > OUTBOX_BYTES_MAX ||
+        (outbox->size + wanted > outbox->capacity && !make_room(outbox, wanted)))
+        return false;
+    frame_pack(message, outbox->bytes + outbox->size);
+    outbox->size += wanted;
     return true;
 }
 

@@ -11,7 +11,8 @@ enum { BULKY_BYTES_MIN = 16 << 10, LOG_LINES_MAX = 100, LOG_PERIOD_MS = 10000 };
 
 void bounds_count_buffers(struct connection *connection)
 {
-    size_t before = connection->buffered_bytes, now = connection->reader.capacity + connection->outbox.size;
+    size_t before = connection->buffered_bytes,
+           now = connection->reader.capacity + connection->outbox.capacity;
     connection->account->buffered_bytes += now - before;
     connection->owner->bulky_count += now >= BULKY_BYTES_MIN;
     connection->owner->bulky_count -= before >= BULKY_BYTES_MIN;
