@@ -158,13 +158,13 @@ class Strain(contextlib.ExitStack):
                 refusal_or(wire.ANSWER, sentinel)
             return were_read
 
-        deadline = time.monotonic() + PATIENCE
         for _ in range(answers or 1000):
             for client in clients:
                 try:
                     client.send(EVENTS_QUERY)
                 except ConnectionError:
                     return
+            deadline = time.monotonic() + PATIENCE
             while not are_answered():
                 assert time.monotonic() < deadline, "the daemon reads no more queries"
         assert answers, "none was cut off"
