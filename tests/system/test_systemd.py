@@ -89,7 +89,10 @@ def test_it_says_ready_alive_and_stopping(lab, bind):
     command = [BIN / "regroupd", "--socket", lab.folder / "sock"]
     daemon = lab.spawn(command, NOTIFY_SOCKET=lab.folder / "notify", WATCHDOG_USEC=40000)
     assert notices.recv(99) == b"READY=1"
-    assert run(BIN / "regroup", "status", "--socket", lab.folder / "sock").returncode == 0
+    status = lab.spawn([BIN / "regroup", "status", "--socket", lab.folder / "sock"])
+    while status.popen.poll() is None:  # sd_notify blocks once ten notices lie unread
+        assert notices.recv(99) == b"WATCHDOG=1"
+    assert status.wait() == 0
     assert [notices.recv(99) for _ in range(3)] == [b"WATCHDOG=1"] * 3
     daemon.popen.terminate()
     while (notice := notices.recv(99)) == b"WATCHDOG=1":
