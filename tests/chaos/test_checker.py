@@ -1,5 +1,7 @@
 """The checker accepts a correct run, and each of its rules rejects a doctored one."""
 
+from types import SimpleNamespace
+
 import checker
 import pytest
 from story import OK, Story, find, record
@@ -148,3 +150,14 @@ def test_an_exclusion_that_only_starvation_explains_is_counted(tmp_path):
     verdict = judge(tmp_path, journal({"process": "job/1"}, kind="fault"), noted("starved", 11, start=10))
     assert verdict.violations == []
     assert "1 exclusions that only CPU starvation explains" in "".join(verdict.summary)
+
+
+@pytest.mark.parametrize(
+    ("views", "drained", "is_explained"), [([], "n1", True), ([], "n2", False), ([{}], "n1", False)]
+)
+def test_a_drain_explains_the_end_of_a_lost_newcomer_only_if_it_saw_no_view(views, drained, is_explained):
+    run = SimpleNamespace(faults=[record("fault", 14, fault="drain_node", start=12, node=drained)])
+    group = SimpleNamespace(departures={3: record("excluded", 11, rule="node_lost")}, end=None)
+    process = SimpleNamespace(id=3, node="n1", of={"view": views}.get)
+    end = record("call", 13, result="REGROUP_DRAINED")
+    assert checker.blame.result_is_explained(run, group, process, end) == is_explained

@@ -159,7 +159,10 @@ def result_is_explained(run, group, process, record):
     if result == "REGROUP_EXCLUDED":
         return is_out or is_over
     if result == "REGROUP_DRAINED":
-        return departure["rule"] == "drained" if is_out else was_drained(run, process, record["time"])
+        if is_out and (departure["rule"] == "drained" or process.of("view")):
+            return departure["rule"] == "drained"
+        # One that lost its place before it heard of it waits on as a spare.
+        return was_drained(run, process, record["time"])
     if result == "REGROUP_UNAVAILABLE" and record.get("call") == "join":
         downs = [fault for fault in run.faults if fault["fault"] in DAEMON_DOWN]
         return any(
