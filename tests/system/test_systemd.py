@@ -90,8 +90,12 @@ def test_it_says_ready_alive_and_stopping(lab, bind):
     daemon = lab.spawn(command, NOTIFY_SOCKET=lab.folder / "notify", WATCHDOG_USEC=40000)
     assert notices.recv(99) == b"READY=1"
     status = lab.spawn([BIN / "regroup", "status", "--socket", lab.folder / "sock"])
-    while status.popen.poll() is None:  # sd_notify blocks once ten notices lie unread
-        assert notices.recv(99) == b"WATCHDOG=1"
+
+    def has_status_ended():
+        assert notices.recv(99) == b"WATCHDOG=1"  # sd_notify blocks once ten notices lie unread
+        return status.popen.poll() is not None
+
+    wait_until(has_status_ended, "the status is answered")
     assert status.wait() == 0
     assert [notices.recv(99) for _ in range(3)] == [b"WATCHDOG=1"] * 3
     daemon.popen.terminate()
