@@ -16,7 +16,7 @@ bench_torch() {
 bench_peers() {
     {
         deploy/get-openmpi "$build/openmpi" || echo "Open MPI is left out."
-        build_for_tests strace valgrind
+        build_for_tests strace
         deploy/get-program serf "$build/serf" || echo "Serf is left out."
     } >&2
     (cd "$OLDPWD" && REGROUP_BUILD=$build "$venv/bin/python" -B "$build/../tests/bench/compare.py" \

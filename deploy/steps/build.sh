@@ -52,7 +52,8 @@ make_venv() {
 }
 
 build_for_tests() {
-    install_packages "${build_packages[@]}" check libsubunit-dev python3 python3-venv procps iproute2 nftables git "$@"
+    install_packages "${build_packages[@]}" check libsubunit-dev python3 python3-venv procps iproute2 nftables git \
+        valgrind "$@"
     make_venv
     compile "$build" -DREGROUP_TESTS=ON -DREGROUP_WERROR=ON
     deploy/get-promtool "$build/promtool"

@@ -1,5 +1,6 @@
 """Real processes for the system tests: started, watched by condition, and ended by their id."""
 
+import collections
 import json
 import os
 import select
@@ -85,9 +86,9 @@ class Process:
 
 
 class Daemon(Process):
-    def __init__(self, program, socket, log, settings, node="node-a", arguments=(), **popen):
+    def __init__(self, program, socket, log, settings, node="node-a", arguments=(), under=(), **popen):
         self.socket = socket
-        command = [BIN / program, "--socket", socket, "--node", node, *arguments]
+        command = [*under, BIN / program, "--socket", socket, "--node", node, *arguments]
         for key, value in settings.items():
             command += ["--set", f"{key}={value}"]
         super().__init__(command, log, clean_environment(), **popen)
@@ -96,6 +97,16 @@ class Daemon(Process):
         # GCC 12's ThreadSanitizer loses a signal that comes just before a thread first blocks.
         if "--voters" not in arguments:  # where the answer would wait for the other daemons
             self.cli("status")
+
+    def await_rest(self):
+        """A loop that spins is never asleep. Load only makes the wait for one that rests longer."""
+        seen = collections.deque(maxlen=20)
+
+        def has_slept_throughout():
+            seen.append(Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[0])
+            return seen.count("S") == seen.maxlen
+
+        wait_until(has_slept_throughout, "the daemon rests")
 
     def cli(self, *words):
         env = clean_environment(REGROUP_SOCKET=self.socket)

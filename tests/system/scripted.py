@@ -59,6 +59,13 @@ def node(name, state, voter=False, coordinator=False, silent_ms=0):
     return {1: name, 2: state, 3: voter, 4: coordinator, 5: f"{name}:1", 6: silent_ms, 7: 8}
 
 
+def troubled_everywhere(size):
+    """The status of a group whose every member is silent, a straggler, leaving and catching up."""
+    ids = list(range(size))
+    job = group("job", RUNNING, [member(i) for i in ids], size, silent=ids)
+    return {7: encode(status({**job, 12: [{1: i} for i in ids], 14: ids, 16: ids, 17: ids})[7])}
+
+
 def nodes(*listed):
     return {7: {3: {1: list(listed), 2: 4}}}
 
@@ -88,8 +95,8 @@ def scripted_daemon(lab):
                     reply = replies.pop(0) if reply else {1: welcome or {1: 1}}
                     connection.sendall(len(encode(reply)).to_bytes(4, "big") + encode(reply))
 
-    def call(words, *replies, stdout=subprocess.PIPE, welcome=None, **env):
-        command = [BIN / "regroup", "--socket", path, *words]
+    def call(words, *replies, stdout=subprocess.PIPE, welcome=None, under=(), **env):
+        command = [*under, BIN / "regroup", "--socket", path, *words]
         pipes = {"stdout": stdout, "stderr": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, env=clean_environment(TZ="EAST-2", **env), **pipes) as process:
             try:

@@ -84,16 +84,6 @@ class Strain(contextlib.ExitStack):
         heap = Path(f"/proc/{self.daemon.pid}/smaps").read_text().partition("[heap]")[2]
         return int(re.search(r"Rss: +(\d+)", heap)[1]) * 1024
 
-    def cpu_seconds(self):
-        user, system = Path(f"/proc/{self.daemon.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-    def check_that_it_rests(self):
-        """A loop that spins would use all of the time that it is given, which is at least a tenth."""
-        used = self.cpu_seconds()
-        time.sleep(0.5)
-        assert self.cpu_seconds() - used < 0.05
-
     def client(self, uid=None, path=None):
         client = self.enter_context(wire.Client())
         if uid is not None:

@@ -35,7 +35,7 @@ def test_short_of_memory_it_refuses_new_work_and_still_recovers_a_job(lab, daemo
     assert "short of memory" in idle.refusal()
     assert "short of memory" in daemon.cli("status").stderr
     assert "short of memory" in Worker(lab, daemon.socket, 0, 1).do("join", "UNAVAILABLE")["error"]
-    strain.check_that_it_rests()
+    daemon.await_rest()
     strain.job.kill(2)
     strain.keep_committing()
     daemon.output("undrain", "node-a")
@@ -204,7 +204,7 @@ def test_clients_leave_descriptors_for_the_operator_and_the_log(daemon, strain):
     assert "RLIMIT_NOFILE" in daemon.cli("status").stderr
     daemon.output("undrain", "node-a")
     assert "no descriptor left" in fill(strain, path=f"{daemon.socket}.admin")
-    strain.check_that_it_rests()
+    daemon.await_rest()
     strain.job.kill(2)
     strain.keep_committing()
     assert "Too many open files" not in daemon.log()
@@ -232,7 +232,7 @@ def test_with_no_descriptor_at_all_it_rests_and_then_catches_up(daemon, strain):
     wait_until(
         lambda: "Too many open files" in daemon.log().replace("for now: Too", ""), "the log has failed"
     )
-    strain.check_that_it_rests()
+    daemon.await_rest()
     assert daemon.log().count("cannot accept clients") == 2
 
     strain.cap(RLIMIT_NOFILE, None)

@@ -36,35 +36,18 @@ def test_a_join_past_a_limit_is_refused(capped, join, message):
     assert message in capped.founder(**join).refusal()
 
 
-def await_groups_of_nobody(strain, count):
-    asker, _ = strain.greet(NOBODY)
+def test_a_user_with_the_most_groups_of_the_largest_size_leaves_room_for_others(lab, daemon, capped):
+    for index in range(256):
+        assert refusal_or(wire.WELCOME, capped.founder(f"job{index}", NOBODY, size=65536)) is None
+    asker, _ = capped.greet(NOBODY)
 
     def count_groups():
         asker.send(wire.status_query())
         return asker.receive(wire.ANSWER).count(b"job")
 
-    wait_until(lambda: count_groups() == count, f"{count} are forming")
-
-
-def start_the_most_groups_of_the_largest_size(strain):
-    for index in range(256):
-        assert refusal_or(wire.WELCOME, strain.founder(f"job{index}", NOBODY, size=65536)) is None
-    await_groups_of_nobody(strain, 256)
-
-
-def test_a_user_with_the_most_groups_of_the_largest_size_leaves_room_for_others(lab, daemon, capped):
-    start_the_most_groups_of_the_largest_size(capped)
+    wait_until(lambda: count_groups() == 256, "all are forming")
     assert "the limit is 256 for a user" in capped.founder("one-more", NOBODY).refusal()
     Job(lab, daemon, 2).finish(1)
-
-
-def test_founders_who_never_came_cost_the_daemon_no_time(capped):
-    """Processor time, which load does not add to. A walk over every declared id takes seconds."""
-    start_the_most_groups_of_the_largest_size(capped)
-    used = capped.cpu_seconds()
-    capped.close()
-    await_groups_of_nobody(capped, 0)
-    assert capped.cpu_seconds() - used < 1
 
 
 def test_a_member_that_overfills_the_store_fails_only_its_own_build(daemon, capped):

@@ -9,13 +9,13 @@ import sys
 
 import pytest
 import transports
+from build_settings import CACHE, IS_SANITIZED
 from manual import BLOCKS, ROOT, code_at
 from processes import BIN, BUILD, PATIENCE, clean_environment
 from test_metrics import MONITORING, promtool
 
-CACHE = dict(re.findall(r"(?m)^(\w+):\w+=(.*)", (BUILD / "CMakeCache.txt").read_text()))
 links_the_library = pytest.mark.skipif(
-    bool(CACHE["REGROUP_SANITIZE"]), reason="a user's compiler cannot link a sanitized library"
+    IS_SANITIZED, reason="a user's compiler cannot link a sanitized library"
 )
 
 

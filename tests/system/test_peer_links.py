@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import resource
 import secrets
 import select
@@ -12,7 +11,6 @@ import socket
 import ssl
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 from processes import BIN, PATIENCE, Daemon, clean_environment, wait_until
@@ -105,11 +103,6 @@ def send_and_await_hangup(network, data, source="127.0.0.1"):
     with network.connect(source) as connection:
         connection.sendall(data)
         await_hangup(connection)
-
-
-def cpu_seconds(daemon):
-    user, system = Path(f"/proc/{daemon.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 @pytest.fixture
@@ -225,9 +218,8 @@ def test_a_voter_without_descriptors_rests_and_recovers(network):
     resource.prlimit(voter.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
     node = network.start("n")
     await_log(voter, "cannot accept other daemons")
-    began, used = time.monotonic(), cpu_seconds(voter)
     await_log(node, "no handshake within")
-    assert cpu_seconds(voter) - used < 0.05 + (time.monotonic() - began) / 10
+    voter.await_rest()
     resource.prlimit(voter.pid, resource.RLIMIT_NOFILE, limits)
     await_up(voter, "an")
     assert voter.log().count("cannot accept other daemons") == 1
