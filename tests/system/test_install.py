@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 from example import BUILDS, LIBRARY, SOURCES
 from installed import check_example, shell
-from processes import BUILD
+from manual import ROOT
+from processes import BIN, BUILD
 
 GLIBC = re.compile(r"lib(c|m|dl|rt|pthread|resolv)\.so")
+bundles = pytest.mark.skipif(not shutil.which("dpkg-query"), reason="the tarball is made on Debian or Ubuntu")
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +40,7 @@ def test_the_example_builds_and_survives_a_kill(prefix, tmp_path, target, build)
     check_example(prefix, tmp_path, build, target)
 
 
-@pytest.mark.skipif(not shutil.which("dpkg-query"), reason="the tarball is made on Debian or Ubuntu")
+@bundles
 def test_only_glibc_comes_from_the_machine_and_the_rest_has_its_licence(prefix):
     needed = dict(re.findall(r"(\S+) => (\S+)", shell("ldd $P/bin/* $P/lib/libregroup.so", prefix, prefix)))
     folders = {Path(path).resolve().parent for name, path in needed.items() if not GLIBC.match(name)}
@@ -47,6 +49,15 @@ def test_only_glibc_comes_from_the_machine_and_the_rest_has_its_licence(prefix):
     notices = " ".join(path.name for path in licences.iterdir())
     assert all(name in notices for name in ("libraft", "libuv", "libssl", "libsystemd", "libprotobuf-c"))
     assert (licences / "common-licenses/LGPL-3").is_file()
+
+
+@bundles
+def test_a_library_of_unknown_licence_is_not_bundled(tmp_path):
+    stray = "cc -shared -x c /dev/null -o libstray.so"
+    user = "cc -shared -x c /dev/null -o user -Wl,--no-as-needed,-rpath,$P -L. -lstray"
+    bundle = f"'{ROOT}/deploy/bundle-libraries' lib licences user '{BIN}/regroupd'"
+    said = shell(f"{stray} && {user} && ! {bundle} 2>&1", tmp_path, tmp_path)
+    assert "libstray.so belongs to no package" in said and not (tmp_path / "lib/libstray.so").exists()
 
 
 @pytest.mark.parametrize("listing", ["--dynamic $P/lib/libregroup.so", "--extern-only $P/lib/libregroup.a"])
