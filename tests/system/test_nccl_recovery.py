@@ -63,7 +63,13 @@ def interrupt_by_killing(job, victim):
 # Hangs
 
 
+def allow_for_connecting(job):
+    """A communicator's first collective can take longer than these tests' stall timeout."""
+    job.do("busy 600000")
+
+
 def hang_all_kernels(job):
+    allow_for_connecting(job)
     job.do("run 1")
     job.do("hang_next_kernel")
     job.do("begin")
@@ -81,6 +87,7 @@ def test_all_kernels_hang_and_nobody_is_excluded(lab, daemon):
     job.do("commit", "INTERRUPTED", but=[0])
     assert not job[0].answer()["whole"]
     job[0].do("commit", "INTERRUPTED")
+    allow_for_connecting(job)
     assert [step["epoch"] for step in job.finish(3)] == [1, 2, 2]
     assert methods(daemon) == ["init"]
     assert job.exclusions() == []
@@ -88,12 +95,14 @@ def test_all_kernels_hang_and_nobody_is_excluded(lab, daemon):
 
 def test_a_member_whose_stream_never_drains_is_the_only_one_out(lab, daemon):
     job = Job(lab, daemon, 3, "socket", REGROUP_STALL_TIMEOUT="2s", REGROUP_REBUILD_TIMEOUT=SHORT)
+    allow_for_connecting(job)
     job.do("run 1")
     job.do("begin")
     job[1].do("block_stream")
     job.do("reduce")
     job.do("commit", "INTERRUPTED")
     job.forget(1)
+    allow_for_connecting(job)
     job.finish(3)
     assert job[1].wait() == -signal.SIGKILL
     assert job.exclusions() == [(1, "rebuild_timeout")]
