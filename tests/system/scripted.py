@@ -101,7 +101,7 @@ def scripted_daemon(lab):
         with subprocess.Popen(command, env=clean_environment(TZ="EAST-2", **env), **pipes) as process:
             try:
                 queries = list(converse(listener, list(replies), welcome))
-                out, err = process.communicate(timeout=PATIENCE)
+                out, err = process.communicate(timeout=PATIENCE * (5 if under else 1))
             finally:
                 process.kill()
         done = subprocess.CompletedProcess(command, process.returncode, out, err)

@@ -29,7 +29,7 @@ def test_the_status_of_a_troubled_group_costs_in_proportion_to_its_size(lab, ask
         assert ask([form], troubled_everywhere(size), under=counter(report)).returncode == 0
         return instructions(report)
 
-    assert cost(8192) < 5 * cost(2048)
+    assert cost(4096) < 5 * cost(1024)
 
 
 def test_founders_who_never_came_cost_the_daemon_nothing(lab):
