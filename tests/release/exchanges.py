@@ -2,9 +2,10 @@
 
 import json
 
+from ports import reserve_port
 from processes import BIN
 from relay import Relay
-from stage import SETTINGS, Members, free_port, start_peer
+from stage import SETTINGS, Members, start_peer
 
 QUERIES = ("status", "events", "nodes")
 
@@ -38,7 +39,7 @@ def record_clients(lab, schema):
 
 
 def record_node(lab, schema):
-    relay, port = Relay(schema), free_port()
+    relay, port = Relay(schema), reserve_port()
     voters = {"a": relay.open_door("uplink", ("node", "voter"), port)}
     start_peer(lab, "a", voters, port).output("nodes")
     node = start_peer(lab, "n", voters)
@@ -48,7 +49,7 @@ def record_node(lab, schema):
 
 def record_voters(lab, schema):
     """Two found a cluster, elect a leader, and store a drain. The sides are named by how that went."""
-    relay, ports = Relay(schema), {"a": free_port(), "b": free_port()}
+    relay, ports = Relay(schema), {"a": reserve_port(), "b": reserve_port()}
     voters = {to: relay.open_door(f"to {to}", (by, to), ports[to]) for by, to in ("ba", "ab")}
     daemons = {name: start_peer(lab, name, voters, ports[name], silence_timeout="4s") for name in ports}
     for words in (["drain", "a"], ["nodes", "--json"]):

@@ -1,7 +1,5 @@
 """The real programs of an exchange, started in the same way for its recording and for its replay."""
 
-import socket
-
 from job import Worker
 from links import KEY
 from processes import Daemon
@@ -14,11 +12,6 @@ def message_type(side):
     if side in ("client", "daemon"):
         return "rg.ToDaemon" if side == "client" else "rg.ToClient"
     return "rg.PeerMessage"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def start_peer(lab, name, voters, port=None, **settings):

@@ -8,9 +8,9 @@ from pathlib import Path
 import json_fields
 import python_api
 from job import Job
+from ports import reserve_port
 from processes import BIN, BUILD, PATIENCE
 from schema import Schema
-from stage import free_port
 
 ROOT = Path(__file__).parents[2]
 OUTSIDE_NAMES = r'"((?:REGROUP|SLURM|OMPI|PMI|TORCHELASTIC)_[A-Z_]+|RANK|WORLD_SIZE|NO_COLOR)"'
@@ -60,7 +60,7 @@ def environment(lab, release):
 
 
 def metrics(lab, release):
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{reserve_port()}"
     Job(lab, lab.daemon(metrics_listen=address, metrics_per_group="true"), 1).do("run 1")
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open(f"http://{address}/metrics", timeout=PATIENCE) as response:

@@ -7,10 +7,11 @@ import mesh
 import pytest
 import transcript
 from exchanges import QUERIES
+from ports import reserve_port
 from processes import BIN
 from replay import Replay, covers
 from schema import Schema
-from stage import SETTINGS, Members, free_port, start_peer
+from stage import SETTINGS, Members, start_peer
 
 
 @pytest.fixture
@@ -48,7 +49,7 @@ def test_the_cli_prints_the_same_for_an_old_daemon(lab, schema, lines_of, query)
 
 
 def test_a_voter_coordinates_an_old_node(lab, schema, lines_of):
-    port = free_port()
+    port = reserve_port()
     start_peer(lab, "a", {"a": port}, port).output("nodes")
     Replay(schema, "node", lambda name: links.dial(port)).run(lines_of("node"))
 
@@ -68,7 +69,7 @@ def test_a_voter_founds_a_cluster_with_an_old_one_and_follows_it(lab, schema, li
     names = {
         line["from"]: line["message"]["hello"]["node"] for line in lines if "hello" in line.get("message", {})
     }
-    own_link, port = f"to {names['follower']}", free_port()
+    own_link, port = f"to {names['follower']}", reserve_port()
     with links.listen(None) as listener:
         ports = dict(sorted({names["follower"]: port, names["leader"]: listener.getsockname()[1]}.items()))
         start_peer(lab, names["follower"], ports, port)

@@ -1,19 +1,12 @@
 """Stand-in nodes on loopback, served by three real voters or by three bare servers."""
 
-import contextlib
 import json
-import socket
 import subprocess
 
+from ports import reserve_port
 from processes import BIN, Daemon
 
 VOTERS = 3
-
-
-def free_ports():
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(VOTERS)]
-        return [each.getsockname()[1] for each in held]
 
 
 class Fleet:
@@ -23,7 +16,7 @@ class Fleet:
         self.lab, self.nodes, self.settings = lab, nodes, settings
         self.key = lab.folder / "key"
         subprocess.run([BIN / "regroup", "keygen", self.key], check=True, capture_output=True)
-        self.ports = free_ports()
+        self.ports = [reserve_port() for _ in range(VOTERS)]
         self.voters = {index: self.start_voter(index) for index in reversed(range(VOTERS))}
         self.driver = lab.spawn([BIN / "scale_nodes", nodes, self.key, *self.ports])
         self.do("dial")

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 from job import Job
+from ports import reserve_port
 from processes import BIN, BUILD, PATIENCE, Daemon, clean_environment, wait_until
 from test_config import Configured
-from test_peer_links import OLD, Network, await_hangup, free_port
+from test_peer_links import OLD, Network, await_hangup
 
 MONITORING = Path(__file__).parents[2] / "deploy" / "monitoring"
 DIED = 'regroup_exclusions_total{rule="died"}'
@@ -29,7 +30,7 @@ def promtool(*words, text=None):
 
 class Endpoint:
     def __init__(self):
-        self.port = free_port()
+        self.port = reserve_port()
         self.address = f"127.0.0.1:{self.port}"
 
     def get(self, path, method="GET"):
@@ -114,8 +115,7 @@ def test_the_rules_and_the_dashboard_use_only_what_exists(lab, endpoint):
 def test_a_change_of_coordinator_and_the_loss_of_the_quorum(lab):
     network, daemons, endpoints = Network(lab, "abc"), {}, {}
     for name in "nabc":
-        while (endpoint := Endpoint()).port in network.ports.values():
-            pass
+        endpoint = Endpoint()
         log, words = lab.log_path(name), network.arguments(name, [OLD])
         settings = {"silence_timeout": "2s", "metrics_listen": endpoint.address}
         daemons[name] = lab.adopt(Daemon("regroupd", log.with_suffix(".sock"), log, settings, name, words))

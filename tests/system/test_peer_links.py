@@ -13,20 +13,15 @@ import subprocess
 import time
 
 import pytest
+from ports import reserve_port
 from processes import BIN, PATIENCE, Daemon, clean_environment, wait_until
 
 OLD, NEW, OTHER = (secrets.token_hex(32) for _ in range(3))
 
 
-def free_port(host="127.0.0.1"):
-    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-        probe.bind((host, 0))
-        return probe.getsockname()[1]
-
-
 def needs_ipv6():
     try:
-        free_port("::1")
+        reserve_port("::1")
     except OSError:
         pytest.skip("needs IPv6 on loopback")
 
@@ -36,11 +31,7 @@ class Network:
 
     def __init__(self, lab, voters="a", host="127.0.0.1"):
         self.lab = lab
-        self.ports = {}
-        for name in voters:
-            while (port := free_port()) in self.ports.values():
-                pass
-            self.ports[name] = port
+        self.ports = {name: reserve_port() for name in voters}
         self.addresses = {name: f"{host}:{port}" for name, port in self.ports.items()}
 
     def arguments(self, name, keys, listen=None):
