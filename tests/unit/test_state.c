@@ -135,6 +135,32 @@ START_TEST(a_snapshot_brings_back_the_orders_and_the_drains)
     ck_assert_str_eq(drains_find(&state.drains, "b")->reason, "fans");
 }
 
+/* Only a log that no coordinator wrote holds these. If they were pending, each view would call for the next.
+ */
+START_TEST(a_removal_from_a_split_that_the_group_lacks_is_not_pending)
+{
+    Rg__View *view =
+        MESSAGE(View, view, .n_members = 1, .members = (Rg__Member *[]){MESSAGE(Member, member, .id = 0)},
+                .splits = (Rg__Split *[]){MESSAGE(Split, split, .name = "dp")});
+    Rg__Order *order = MESSAGE(Order, order, .n_ids = 1, .ids = (uint32_t[]){0}, .split = "dp");
+    ck_assert(!order_is_pending(order, view));
+    view->n_splits = 1;
+    ck_assert(order_is_pending(order, view));
+}
+
+START_TEST(a_split_that_the_group_has_no_room_for_is_not_pending)
+{
+    Rg__Split *splits[SPLITS_MAX], *other = MESSAGE(Split, split, .name = "tp");
+    for (size_t i = 0; i < SPLITS_MAX; i++)
+        splits[i] = other;
+    Rg__View *view = MESSAGE(View, view, .n_splits = SPLITS_MAX, .splits = splits);
+    Rg__Order *order = MESSAGE(Order, order, .split = "", .n_splits = 1,
+                               .splits = (Rg__Split *[]){MESSAGE(Split, split, .name = "dp")});
+    ck_assert(!order_is_pending(order, view));
+    view->n_splits--;
+    ck_assert(order_is_pending(order, view));
+}
+
 static void record(uint32_t uid, size_t count)
 {
     while (count-- > 0)
@@ -198,4 +224,6 @@ RUN_TESTS(NULL, free_state, a_busy_user_cannot_push_out_a_quiet_ones_last_events
           a_snapshot_brings_back_the_groups_and_the_history,
           a_view_applies_only_directly_after_the_one_before, a_name_is_free_only_once_its_group_has_ended,
           the_history_keeps_the_latest_events, a_difference_puts_newcomers_in_a_vacant_place_and_at_the_end,
-          a_snapshot_brings_back_the_orders_and_the_drains)
+          a_snapshot_brings_back_the_orders_and_the_drains,
+          a_removal_from_a_split_that_the_group_lacks_is_not_pending,
+          a_split_that_the_group_has_no_room_for_is_not_pending)

@@ -3,14 +3,17 @@
 #include <stdlib.h>
 
 #include "daemon/core/base.h"
+#include "proto/bounds.h"
 #include "proto/view.h"
 
 bool order_is_pending(const Rg__Order *order, const Rg__View *view)
 {
-    for (size_t i = 0; i < order->n_splits; i++)
+    for (size_t i = 0; i < order->n_splits && view->n_splits < SPLITS_MAX; i++)
         if (!view_split(view, order->splits[i]->name))
             return true;
     const Rg__Split *split = view_split(view, order->split);
+    if (*order->split && !split)
+        return false;
     for (size_t rank = 0; rank < view->n_members && order->n_ids > 0; rank++) {
         uint32_t id = view->members[rank]->id;
         if (ids_contain(order->ids, order->n_ids, id) &&

@@ -15,6 +15,7 @@ struct orders {
     size_t count;
 };
 
+/* Not if the view lacks its split, or room for one: that would call for new views without end. */
 bool order_is_pending(const Rg__Order *order, const Rg__View *view);
 
 void orders_add(struct orders *orders, const Rg__Order *order, const Rg__View *view);
