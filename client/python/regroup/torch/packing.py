@@ -49,53 +49,89 @@ class Packed(NamedTuple):
 
 
 class _Packer(pickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, stand_in_for: Callable[[torch.Tensor], Any]) -> None:
         super().__init__(file, protocol=4)
-        self.tensors: list[torch.Tensor] = []
+        self._stand_in_for = stand_in_for
 
     def persistent_id(self, item: Any) -> Any:
         # A sparse tensor is pickled as its indices and its values, which then come here.
         if not isinstance(item, torch.Tensor) or item.layout != torch.strided:
             return None
-        self.tensors.append(item.detach())
-        return tuple(item.shape), item.dtype, item.is_cuda
+        return self._stand_in_for(item)
 
 
 class _Unpacker(pickle.Unpickler):
-    def __init__(self, pickled: bytes, next_tensor: Callable[[TensorSpec], Any]) -> None:
+    def __init__(self, pickled: bytes, tensor_for: Callable[[Any], Any], rebuilds_sparse: bool) -> None:
         super().__init__(io.BytesIO(pickled))
-        self._next_tensor = next_tensor
+        self._rebuilds_sparse = rebuilds_sparse
+        self._tensor_for = tensor_for
 
-    def persistent_load(self, description: Any) -> Any:
-        return self._next_tensor(TensorSpec(*description))
+    def persistent_load(self, stand_in: Any) -> Any:
+        return self._tensor_for(stand_in)
 
     def find_class(self, module: str, name: str) -> Any:
         is_dtype = module == "torch" and isinstance(vars(torch).get(name), torch.dtype)
         is_allowed = name in _ALLOWED_CONSTRUCTORS.get(module, "").split()
         if not is_dtype and not is_allowed:
             raise pickle.UnpicklingError(f"{module}.{name} is code")
+        if name == "_rebuild_sparse_tensor" and not self._rebuilds_sparse:
+            return lambda _layout, parts: parts
         return super().find_class(module, name)
+
+
+def pickle_outline(value: Any, stand_in_for: Callable[[torch.Tensor], Any]) -> bytes:
+    """Pickles all of a value but its tensors. In place of each goes the data that `stand_in_for` gives."""
+    file = io.BytesIO()
+    _Packer(file, stand_in_for).dump(value)
+    return file.getvalue()
+
+
+def unpickle_outline(
+    pickled: bytes, tensor_for: Callable[[Any], Any], *, rebuilds_sparse: bool = True
+) -> Any:
+    """Makes the value again, and gives `tensor_for` each stand-in in turn.
+
+    If that function gives no tensors, leave each sparse tensor as the tuple of its parts.
+    """
+    return _Unpacker(pickled, tensor_for, rebuilds_sparse).load()
+
+
+def dump_data(value: Any) -> bytes:
+    """For a value of regroup's own, which has no tensor."""
+    return pickle.dumps(value, protocol=4)
+
+
+def load_data(pickled: bytes) -> Any:
+    """Reads what `dump_data` has made on any member."""
+    return unpickle_outline(pickled, lambda _: None)
 
 
 def pack(value: Any) -> Packed:
     """The tensors of the result share their memory with the value's."""
-    file = io.BytesIO()
-    packer = _Packer(file)
-    packer.dump(value)
-    return Packed(file.getvalue(), packer.tensors)
+    tensors = []
+
+    def describe(tensor: torch.Tensor) -> Any:
+        tensors.append(tensor.detach())
+        return tuple(tensor.shape), tensor.dtype, tensor.is_cuda
+
+    return Packed(pickle_outline(value, describe), tensors)
 
 
 def unpack(pickled: bytes, next_tensor: Callable[[TensorSpec], Any]) -> Any:
     """Makes the value again, and asks `next_tensor` for each of its tensors in turn."""
-    return _Unpacker(pickled, next_tensor).load()
+    return unpickle_outline(pickled, lambda description: next_tensor(TensorSpec(*description)))
 
 
 def require_data(value: Any, what: str) -> None:
     """Raises Invalid unless another member could load the value. `what` names it in the error."""
     try:
-        pickled, tensors = pack(value)
-        remaining = iter(tensors)
-        unpack(pickled, lambda _: next(remaining))
+        tensors: list[torch.Tensor] = []
+
+        def keep(tensor: torch.Tensor) -> int:
+            tensors.append(tensor)
+            return len(tensors) - 1
+
+        unpickle_outline(pickle_outline(value, keep), tensors.__getitem__)
     except (pickle.PickleError, AttributeError, TypeError) as error:
         raise Invalid(
             f"{what} cannot be sent to a newcomer, which loads only tensors, arrays, numbers, text and "

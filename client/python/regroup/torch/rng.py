@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from regroup.errors import Invalid
-from regroup.torch.hashing import tensor_bytes
+from regroup.torch.hashing import stable_hash, tensor_bytes
 from regroup.torch.packing import pack, unpack
 
 try:
@@ -149,6 +149,24 @@ class Rngs:
     def set_states(self, states: list[bytes]) -> None:
         for rng, state in zip(self._rngs, states, strict=True):
             rng.set_state(state)
+
+    def get_states_by_name(self) -> dict[str, bytes]:
+        return dict(zip(self._names(), self.get_states(), strict=True))
+
+    def set_states_by_name(self, states: dict[str, bytes]) -> None:
+        """A generator that is not named stays as it is."""
+        for name, rng in zip(self._names(), self._rngs, strict=True):
+            if name in states:
+                rng.set_state(states[name])
+
+    def derive_new_seeds(self, salt: int) -> None:
+        """Seeds each generator from its own state, so that those of two members stay equal, or different."""
+        for rng in self._rngs:
+            rng.seed(stable_hash(rng.get_state(), salt))
+
+    def _names(self) -> list[str]:
+        global_count = len(self._rngs) - len(self.script_names)
+        return [f"global generator {index}" for index in range(global_count)] + self.script_names
 
     def seed(self, seed: int) -> None:
         global_count = len(self._rngs) - len(self.script_names)

@@ -1,11 +1,12 @@
 """The variables of the script's function, or module, that holds the training loop.
 
-They show two kinds of state that a script seldom thinks of giving to Batches: random generators of its own,
+They show two kinds of state that a script seldom thinks of naming: random generators of its own,
 which are taken over like the global ones, and plain numbers, whose loss can only be reported.
 """
 
 import inspect
 import logging
+import sys
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -30,12 +31,7 @@ class ScriptVariables:
         """Call it as the loop begins. Gives the variables and their attributes, as in `dataset.rng`."""
         self._loop_code = _script_frames()[0].f_code
         self._numbers_at_start = self._numbers()
-        variables = self._variables()
-        attributes = {}
-        for name, value in variables.items():
-            if not issubclass(type(value), type | ModuleType) and hasattr(value, "__dict__"):
-                attributes.update({f"{name}.{key}": item for key, item in vars(value).items()})
-        return variables | attributes
+        return with_attributes(self._variables())
 
     def report_lost_numbers(self) -> None:
         """Call it when a newcomer has caught up, and so should have all that its holder has."""
@@ -66,13 +62,36 @@ class ScriptVariables:
         """The frame is looked up each time, since keeping it would keep all its tensors alive."""
         for frame in _script_frames():
             if frame.f_code is self._loop_code:
-                return {**frame.f_globals, **frame.f_locals}
+                return _variables_of(frame)
         return {}
 
     def _numbers(self) -> dict[str, str]:
         """As text, so that a NaN equals itself."""
         variables = self._variables().items()
         return {name: str(value) for name, value in variables if issubclass(type(value), int | float)}
+
+
+def callers_variables() -> dict[str, Any]:
+    """Gives the variables of the code that has called into regroup."""
+    return _variables_of(_script_frames()[0])
+
+
+def with_attributes(variables: dict[str, Any]) -> dict[str, Any]:
+    """Adds the attributes of each value, under names such as `dataset.rng`."""
+    attributes = {}
+    for name, value in variables.items():
+        if not issubclass(type(value), type | ModuleType) and hasattr(value, "__dict__"):
+            attributes.update({f"{name}.{key}": item for key, item in vars(value).items()})
+    return variables | attributes
+
+
+def _variables_of(frame: FrameType) -> dict[str, Any]:
+    own = frame.f_locals
+    variables = {**frame.f_globals, **own}
+    # Before Python 3.13, a function's frame keeps this snapshot, and with it each tensor that the script drops.
+    if sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        own.clear()
+    return variables
 
 
 def _script_frames() -> list[FrameType]:

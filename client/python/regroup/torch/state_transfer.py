@@ -1,33 +1,61 @@
-"""Copies the protected objects from a holder to a newcomer, inside a sync (rule 7 of docs/architecture.md).
+"""Sends state between members, over the library's transfers: a pickle first, and then the tensors' bytes.
 
-Each object goes as its pickle, and then as its tensors one by one through host memory. So a holder needs room
-for one tensor at a time. So does a receiver for a module, and for any other object it needs that object's
-size.
+`Steps` sends its copies with the first two functions. The rest copies the protected objects from a holder to a
+newcomer, inside a sync (rule 7 of docs/architecture.md). There the tensors go one by one through host memory,
+so a holder needs room for one tensor at a time. So does a receiver for a module, and for any other object it
+needs that object's size.
 """
 
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 
+from regroup import transfer
 from regroup._native import ffi
 from regroup.errors import Failed
 from regroup.torch.packing import Stateful, TensorSpec, pack, unpack
 from regroup.torch.state import load_packed
-from regroup.view import Sync
+from regroup.view import Sync, View
 
 _LENGTH_BYTES = 8
 
 
+def exchange_bytes(view: View, outgoing: Sequence[tuple[int, bytes]], sources: Sequence[int]) -> list[bytes]:
+    """Sends each message to its rank, and gives one message of any length from each source, in order.
+
+    A rank may be named several times. This also waits for all the transfers that were started before.
+    """
+    lengths = [bytearray(_LENGTH_BYTES) for _ in sources]
+    for peer, message in outgoing:
+        transfer.send(view, len(message).to_bytes(_LENGTH_BYTES, "little"), peer)
+    for peer, length in zip(sources, lengths, strict=True):
+        transfer.receive(view, length, peer)
+    transfer.wait(view)
+
+    incoming = [bytearray(int.from_bytes(length, "little")) for length in lengths]
+    for peer, message in outgoing:
+        transfer.send(view, message, peer)
+    for peer, room in zip(sources, incoming, strict=True):
+        transfer.receive(view, room, peer)
+    transfer.wait(view)
+    return [bytes(message) for message in incoming]
+
+
+def memory_of(tensor: torch.Tensor) -> Any:
+    """Gives a contiguous tensor on the host as a buffer, which keeps the tensor alive."""
+    assert tensor.is_cpu and tensor.is_contiguous()
+    pointer = ffi.gc(ffi.cast("char *", tensor.data_ptr()), lambda _, kept=tensor: None)
+    return ffi.buffer(pointer, tensor.nbytes)
+
+
 def transfer_bytes(sync: Sync, data: bytes) -> bytes:
     """Returns the source's bytes on a receiver, which need not know their length, and `data` elsewhere."""
-    length = bytearray(len(data).to_bytes(_LENGTH_BYTES, "little"))
-    sync.copy(length)
-    buffer = bytearray(data)
     if sync.receives:
-        buffer = bytearray(int.from_bytes(length, "little"))
-    sync.copy(buffer)
-    return bytes(buffer)
+        return exchange_bytes(sync.view, [], [sync.source])[0]
+    exchange_bytes(sync.view, [(receiver, data) for receiver in sync.receivers], [])
+    return data
 
 
 def transfer_state(sync: Sync, objects: Sequence[Stateful]) -> None:
@@ -49,7 +77,11 @@ def transfer_state(sync: Sync, objects: Sequence[Stateful]) -> None:
 
 def _transfer_tensor(sync: Sync, tensor: torch.Tensor) -> None:
     """The tensor is contiguous and on the host."""
-    sync.copy(ffi.buffer(ffi.cast("char *", tensor.data_ptr()), tensor.nbytes))
+    if sync.receives:
+        transfer.receive(sync.view, memory_of(tensor), sync.source)
+    for receiver in sync.receivers:
+        transfer.send(sync.view, memory_of(tensor), receiver)
+    transfer.wait(sync.view)
 
 
 def _send(sync: Sync, item: Stateful) -> None:

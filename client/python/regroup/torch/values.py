@@ -21,7 +21,7 @@ def plain_values(objects: TrainingObjects) -> dict[str, str]:
     """Gives each value as text, by name. A long one is given by its hash, and a tensor by its shape."""
     values = {}
     for name, value in _named_values(objects):
-        text = repr(_canonical(value))
+        text = repr(canonical(value))
         if len(text) > _SHOWN_CHARACTERS_MAX:
             text = f"a value with the hash {stable_hash(text):x}"
         values[name] = text
@@ -51,16 +51,16 @@ def _named_values(objects: TrainingObjects) -> Iterator[tuple[str, Any]]:
             yield title, state
 
 
-def _canonical(value: Any) -> Any:
+def canonical(value: Any) -> Any:
     """Gives something whose repr is complete, and is the same in each process that has an equal value."""
     if isinstance(value, torch.Tensor):
         return f"a tensor of shape {tuple(value.shape)}"
     if isinstance(value, dict):
-        return {key: _canonical(value[key]) for key in sorted(value, key=repr)}
+        return {key: canonical(value[key]) for key in sorted(value, key=repr)}
     if isinstance(value, set | frozenset):  # whose order depends on the process's hash seed
         return sorted(value, key=repr)
     if isinstance(value, list | tuple | deque):
-        return [_canonical(item) for item in value]
+        return [canonical(item) for item in value]
     if hasattr(value, "tolist"):  # NumPy's repr rounds and leaves out
         return value.tolist()
     return value

@@ -1,0 +1,149 @@
+"""Decides at which steps the state is copied and how, and makes each copy safe once its step has committed."""
+
+import logging
+
+import torch
+
+from regroup.torch.packing import require_data
+from regroup.torch.restart.calls import Call
+from regroup.torch.restart.capture import CopyPlan, Reading, read_state
+from regroup.torch.restart.copy_in_flight import CopyInFlight
+from regroup.torch.restart.given import Given
+from regroup.torch.restart.host_copy import Manifest
+from regroup.torch.restart.resharding import find_obstacle, gather_from_all, summarize
+from regroup.torch.restart.resume_check import Facts
+from regroup.torch.rng import Rngs
+from regroup.view import View
+
+_logger = logging.getLogger(__name__)
+
+# The first copies are checked for state that could not be loaded. An optimizer has none before its first step.
+_COPIES_CHECKED = 2
+
+
+class Copier:
+    """Every member decides alike, from what all of them have heard at the latest commit."""
+
+    def __init__(self, call: Call, given: Given, copy_every: int) -> None:
+        self._call = call
+        self._given = given
+        self._copy_every = copy_every
+        self._owes_copy = True
+        self._is_postponed = False
+        self._safe_step: int | None = None  # of a copy that needs no repeating
+        self._copy_count = 0  # in this call
+        self._shares_replicas = True
+        self._overlaps = True
+        self._stream: torch.cuda.Stream | None = None
+        self._plan: CopyPlan | None = None
+        self._reading: Reading | None = None  # of the state for the next copy
+        self._in_flight: CopyInFlight | None = None
+
+    def resume(self, manifest: Manifest, *, is_resized: bool) -> None:
+        self._shares_replicas = manifest.shares_replicas
+        if not is_resized:
+            self._owes_copy = False
+            self._safe_step = manifest.step
+
+    def read_ahead(self, step: int) -> None:
+        """Call it only if none of the script's code runs from here to `start_if_due`."""
+        if self._is_due(step):
+            self._reading = self._read()
+
+    def start_if_due(self, view: View, step: int, rngs: Rngs) -> bool:
+        reading = self._reading
+        self._reading = None
+        if not self._is_due(step):
+            return False
+        self._owes_copy = True
+        if self._is_postponed:
+            return False
+
+        reading = reading or self._read()
+        if self._plan is None or not self._plan.fits(reading, shares_replicas=self._shares_replicas):
+            self._plan = CopyPlan(reading, self._given, view.size, shares_replicas=self._shares_replicas)
+            gpus = [tensor.device for tensor in reading.tensors if tensor.is_cuda]
+            if gpus and self._stream is None:
+                self._stream = torch.cuda.Stream(gpus[0])  # type: ignore[no-untyped-call]
+        manifest = Manifest(
+            step=step,
+            titles=self._given.titles,
+            outlines=reading.outlines,
+            records=self._plan.pickled_records,
+            size=self._plan.size,
+            generators=rngs.get_states_by_name(),
+            generators_at_entry=self._call.generators_at_entry,
+            shares_replicas=self._shares_replicas,
+        )
+        self._in_flight = CopyInFlight(
+            view,
+            self._call.keeper,
+            manifest,
+            reading,
+            self._plan,
+            stream=self._stream,
+            overlaps=self._overlaps,
+        )
+        return True
+
+    def before_optimizer_step(self) -> None:
+        if self._in_flight is not None:
+            self._in_flight.before_optimizer_step()
+
+    def finish(self, facts: Facts | None) -> str | None:
+        """Waits for this step's copies, if it has any. Gives the reason if the job could not resume from them."""
+        if self._in_flight is None:
+            return None
+        assert facts is not None
+        self.finish_transfers(facts.dump())
+        if self._call.job.can_resize and self._copy_count < _COPIES_CHECKED:
+            return find_obstacle(gather_from_all(summarize(self._in_flight.own)))
+        return None
+
+    def finish_transfers(self, next_step: bytes) -> None:
+        if self._in_flight is not None:
+            self._in_flight.finish(next_step)
+
+    def is_torn(self) -> bool:
+        return self._in_flight is not None and self._in_flight.is_torn()
+
+    def replica_balance(self) -> int:
+        return 0 if self._in_flight is None else self._in_flight.replica_balance()
+
+    def on_commit(self, view: View, *, is_torn: bool, replicas_differ: bool, postpones_next: bool) -> None:
+        """A copy that is of no use is dropped, and the next step makes one in a way that cannot fail so."""
+        self._is_postponed = postpones_next
+        copy = self._in_flight
+        self._in_flight = None
+        if copy is None:
+            return
+        if is_torn:
+            self._overlaps = False
+            _logger.info(
+                "the script changes parameters outside an optimizer, so each step waits for their copy"
+            )
+        if replicas_differ:
+            self._shares_replicas = False
+            _logger.warning(
+                "tensors that should be replicated differ between ranks, so each rank copies its own"
+            )
+        if not is_torn and not replicas_differ:
+            self._call.keeper.make_safe(view, copy.own, copy.wards)
+            self._owes_copy = False
+            self._copy_count += 1
+
+    def abandon(self) -> None:
+        if self._in_flight is not None:
+            self._in_flight.abandon()
+        self._in_flight = None
+
+    def _is_due(self, step: int) -> bool:
+        if step == self._safe_step:
+            return False
+        return self._owes_copy or step % self._copy_every == 0
+
+    def _read(self) -> Reading:
+        if self._copy_count < _COPIES_CHECKED:
+            for title, part in zip(self._given.titles, self._given.parts, strict=True):
+                require_data(part.state_dict(), f"the state of {title}")
+        return read_state(self._given.parts)

@@ -1,0 +1,191 @@
+"""The objects that a script gave to Steps, each as a part of the state that can be read and loaded exactly."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+from torch.distributed.tensor import DTensor
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
+from torch.utils.data import DataLoader
+
+from regroup.errors import Invalid
+from regroup.torch.hyperparameters import Hyperparameters
+from regroup.torch.packing import Stateful
+from regroup.torch.restart import internals
+from regroup.torch.restart.data_loaders import LoaderPosition
+from regroup.torch.restart.placements import Anchors
+
+
+class ModuleState:
+    """Beside the state_dict, it has the modes and what is frozen, which a script may change at some step."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+
+    def tensors(self) -> dict[str, Any]:
+        if type(self.module).state_dict is not nn.Module.state_dict:
+            return self.module.state_dict()
+        return self.module.state_dict(keep_vars=True)  # since detaching a DTensor is slow
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "tensors": self.tensors(),
+            "training": bytes(module.training for module in self.module.modules()),
+            "requires_grad": bytes(parameter.requires_grad for parameter in self.module.parameters()),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.module.load_state_dict(state["tensors"])
+        for module, is_training in zip(self.module.modules(), state["training"], strict=True):
+            module.training = bool(is_training)
+        for parameter, requires_grad in zip(self.module.parameters(), state["requires_grad"], strict=True):
+            parameter.requires_grad = bool(requires_grad)
+
+
+class OptimizerState:
+    """Of a ZeroRedundancyOptimizer it has this rank's part alone, and so needs no consolidation."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        # By name, since importing it takes long.
+        self.is_zero = any(base.__name__ == "ZeroRedundancyOptimizer" for base in type(optimizer).__mro__)
+        self.local: Optimizer = getattr(optimizer, "optim", optimizer) if self.is_zero else optimizer
+        if self.is_zero and self.local is optimizer:
+            raise Invalid("Steps cannot copy a ZeroRedundancyOptimizer that has overlap_with_ddp")
+        self._outer_settings = Hyperparameters([optimizer] if self.is_zero else [])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"optimizer": self.local.state_dict(), "outer_settings": self._outer_settings.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        saved = state["optimizer"]
+        self.local.load_state_dict(saved)
+        self._outer_settings.load_state_dict(state["outer_settings"])
+        if type(self.local).state_dict is Optimizer.state_dict:
+            self._undo_casts(saved["state"])
+
+    def _undo_casts(self, saved_by_index: dict[int, Any]) -> None:
+        """Loading gives all state its parameter's type, which would round a master copy in float32."""
+        parameters = [parameter for group in self.local.param_groups for parameter in group["params"]]
+        for index, parameter in enumerate(parameters):
+            for name, saved in saved_by_index.get(index, {}).items():
+                loaded = self.local.state[parameter].get(name)
+                if torch.is_tensor(saved) and torch.is_tensor(loaded) and loaded.dtype != saved.dtype:
+                    self.local.state[parameter][name] = saved
+
+
+class Gradients:
+    """The gradients that no optimizer has used yet, as when a script accumulates them over several steps."""
+
+    def __init__(self) -> None:
+        self.parameters: list[torch.Tensor] = []
+        self._used: dict[int, tuple[int, int]] = {}  # by the parameter's id: its gradient's id and version
+
+    def mark_used_by(self, optimizer: Optimizer) -> None:
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    self._used[id(parameter)] = _identity_of(parameter.grad)
+
+    def forget_uses(self) -> None:
+        """Call it in each step, since a later gradient may get the id of one that was freed."""
+        self._used = {}
+
+    def state_dict(self) -> dict[int, torch.Tensor]:
+        unused = {}
+        for index, parameter in enumerate(self.parameters):
+            gradient = parameter.grad
+            if gradient is not None and self._used.get(id(parameter)) != _identity_of(gradient):
+                unused[index] = gradient
+        return unused
+
+    def load_state_dict(self, state: dict[int, torch.Tensor]) -> None:
+        for index, parameter in enumerate(self.parameters):
+            parameter.grad = state.get(index)
+
+
+def _identity_of(tensor: torch.Tensor) -> tuple[int, int]:
+    return id(tensor), internals.version_of(tensor)
+
+
+class Given:
+    """Attributes:
+    objects: As the script gave them.
+    parts: One for each object, and then the gradients.
+    titles: The name of each part, for errors.
+    optimizers: Those of the objects that are optimizers.
+    loaders: The parts that stand for DataLoaders with no state_dict of their own.
+    """
+
+    def __init__(self, objects: Sequence[Any]) -> None:
+        self.objects = list({id(item): item for item in objects}.values())
+        self.gradients = Gradients()
+        self.parts: list[Stateful] = [*map(_part_for, self.objects), self.gradients]
+        self.titles = [*_titles_of(self.objects), "the gradients"]
+        self.optimizers = [item for item in self.objects if isinstance(item, Optimizer)]
+        self.loaders = [part for part in self.parts if isinstance(part, LoaderPosition)]
+        self.list_contents()
+
+    def list_contents(self) -> None:
+        """Call it again at the first step, since the script may still move or wrap its model until then."""
+        modules = [part for part in self.parts if isinstance(part, ModuleState)]
+        # This comes first, since it has FSDP put its sharded parameters back into the modules.
+        tensors = [tensor for part in modules for tensor in part.tensors().values()]
+        self.submodules = [submodule for part in modules for submodule in part.module.modules()]
+        self.ddps = [module for module in self.submodules if isinstance(module, DistributedDataParallel)]
+
+        parameters = [parameter for part in modules for parameter in part.module.parameters()]
+        for optimizer in self.optimizers:
+            parameters += [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        self.gradients.parameters = list({id(parameter): parameter for parameter in parameters}.values())
+        self.anchors = Anchors([tensor for tensor in tensors + parameters if isinstance(tensor, DTensor)])
+
+    def gpus(self) -> set[int]:
+        return {parameter.get_device() for parameter in self.gradients.parameters if parameter.is_cuda}
+
+    def ddp_by_tensor(self) -> dict[int, int]:
+        """By each tensor's id, the DDP that keeps it equal: its parameters, and the optimizers' state of them."""
+        by_tensor = {}
+        for index, ddp in enumerate(self.ddps):
+            for parameter in internals.parameters_that_ddp_reduces(ddp):
+                by_tensor[id(parameter)] = index
+        for part in self.parts:
+            if not isinstance(part, OptimizerState) or part.is_zero:
+                continue
+            for parameter, state in part.local.state.items():
+                if id(parameter) in by_tensor and isinstance(state, dict):
+                    by_tensor.update({id(value): by_tensor[id(parameter)] for value in state.values()})
+        return by_tensor
+
+    def has_unreduced_gradients(self) -> bool:
+        """Whether the script is amid an accumulation without communication, which is no moment for a copy."""
+        if any(internals.fsdp_holds_gradients(module) for module in self.submodules):
+            return True
+        has_skipped_a_reduction = any(not ddp.require_forward_param_sync for ddp in self.ddps)
+        return has_skipped_a_reduction and bool(self.gradients.state_dict())
+
+
+def _part_for(item: Any) -> Stateful:
+    if isinstance(item, nn.Module):
+        return ModuleState(item)
+    if isinstance(item, Optimizer):
+        return OptimizerState(item)
+    if isinstance(item, Stateful):
+        return item
+    if isinstance(item, DataLoader):
+        return LoaderPosition(item)
+    raise Invalid(
+        f"a {type(item).__name__} has no state_dict and load_state_dict, and is no DataLoader: "
+        "keep plain values in a regroup.torch.State"
+    )
+
+
+def _titles_of(objects: Sequence[Any]) -> list[str]:
+    names = [type(item).__name__ for item in objects]
+    titles = []
+    for index, name in enumerate(names):
+        if names.count(name) > 1:
+            name += f" {names[:index].count(name)}"
+        titles.append(f"the {name}")
+    return titles

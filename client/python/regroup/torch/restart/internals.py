@@ -1,0 +1,124 @@
+"""The private names of PyTorch that `Steps` uses."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Placement, _utils
+from torch.utils.data import DataLoader, dataloader
+
+
+def local_tensor(tensor: torch.Tensor) -> torch.Tensor:
+    """As `to_local`, which takes a hundred times as long."""
+    if isinstance(tensor, DTensor):
+        return tensor._local_tensor
+    return tensor
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """It rises with each change in place, except one through `data`."""
+    if tensor.is_inference():
+        return 0
+    return tensor._version + local_tensor(tensor)._version
+
+
+def local_shape_and_offset(
+    shape: Sequence[int], mesh: DeviceMesh, placements: Sequence[Placement]
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    return _utils.compute_local_shape_and_global_offset(torch.Size(shape), mesh, placements)
+
+
+def copy_each(destinations: list[torch.Tensor], sources: list[torch.Tensor], *, non_blocking: bool) -> None:
+    if destinations:
+        torch._foreach_copy_(destinations, sources, non_blocking=non_blocking)
+
+
+def sums_of_magnitudes(tensors: list[torch.Tensor]) -> Sequence[torch.Tensor]:
+    return torch._foreach_norm(tensors, 1, dtype=torch.float64)
+
+
+def fsdp_holds_gradients(module: Any) -> bool:
+    """Whether this module's FSDP2 has gradients that it has not reduced yet, which no parameter shows."""
+    if not hasattr(module, "_get_fsdp_state"):
+        return False
+    state = module._get_fsdp_state()
+    groups = state._fsdp_param_groups if hasattr(state, "_fsdp_param_groups") else [state._fsdp_param_group]
+    for group in filter(None, groups):
+        if group._partial_reduce_output is not None:
+            return True
+        for parameter in group.fsdp_params:
+            unsharded = getattr(parameter, "_unsharded_param", None)
+            if (
+                parameter.unsharded_accumulated_grad is not None
+                or getattr(unsharded, "grad", None) is not None
+            ):
+                return True
+    return False
+
+
+def parameters_that_ddp_reduces(ddp: Any) -> list[nn.Parameter]:
+    return list(ddp._module_parameters)
+
+
+def buffers_that_ddp_broadcasts(ddp: Any) -> list[torch.Tensor]:
+    broadcasts = ddp.forward_sync_buffers if hasattr(ddp, "forward_sync_buffers") else ddp.broadcast_buffers
+    if not broadcasts:
+        return []
+    return [buffer for name, buffer in ddp.module.named_buffers() if name not in ddp.parameters_to_ignore]
+
+
+def index_sampler_of(loader: DataLoader[Any]) -> Iterable[Any]:
+    return loader._index_sampler  # type: ignore[no-any-return]
+
+
+def with_index_sampler(loader: DataLoader[Any], sampler: Iterable[Any]) -> DataLoader[Any]:
+    """Gives a loader for one pass, which differs only in where the indices of its batches come from."""
+    clone = copy.copy(loader)
+    name = "sampler" if loader.batch_sampler is None else "batch_sampler"
+    vars(clone).update({name: sampler, "persistent_workers": False})
+    return clone
+
+
+def dataset_of(iterator: Any) -> Any:
+    return iterator._dataset
+
+
+def pass_of(iterator: Any) -> object:
+    """Gives what changes from pass to pass, even where persistent workers keep the iterator."""
+    return iterator._sampler_iter
+
+
+def batches_yielded_by(iterator: Any) -> int:
+    return int(iterator._num_yielded)
+
+
+@contextmanager
+def watching_loaders(
+    on_indices: Callable[[Any, Any], None], on_batch: Callable[[Any, Any], None]
+) -> Iterator[None]:
+    """Has every DataLoader's iterator tell of the indices that it draws, and of the batches that it yields."""
+    base: Any = dataloader._BaseDataLoaderIter
+    next_indices = base._next_index
+    next_batch = base.__next__
+
+    def next_indices_and_tell(iterator: Any) -> Any:
+        indices = next_indices(iterator)
+        on_indices(iterator, indices)
+        return indices
+
+    def next_batch_and_tell(iterator: Any) -> Any:
+        batch = next_batch(iterator)
+        on_batch(iterator, batch)
+        return batch
+
+    base._next_index = next_indices_and_tell
+    base.__next__ = next_batch_and_tell
+    try:
+        yield
+    finally:
+        base._next_index = next_indices
+        base.__next__ = next_batch

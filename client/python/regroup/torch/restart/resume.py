@@ -1,0 +1,103 @@
+"""A call's resume from the safe copies: from the making of its Steps to the end of its first step."""
+
+import logging
+
+import torch
+from torch.utils.data import DataLoader
+
+from regroup.errors import Invalid
+from regroup.torch.restart import internals
+from regroup.torch.restart.calls import Call, Restart
+from regroup.torch.restart.capture import fingerprint, read_state
+from regroup.torch.restart.data_loaders import GENERATORS_ENTRY, LoaderPosition
+from regroup.torch.restart.given import Given
+from regroup.torch.restart.resharding import OtherSize
+from regroup.torch.restart.restore import OwnCopy, Restore, Source, require_same_objects
+from regroup.torch.restart.resume_check import Facts, find_forgotten_state, warn_of_lost_numbers
+from regroup.torch.rng import Rngs
+
+_logger = logging.getLogger(__name__)
+
+
+class Resume:
+    """It loads the state as it is made, so that the script can find its place by it.
+
+    Attributes:
+        is_resized: Whether a group of another size has made the copies.
+        manifest: That of the copy whose plain values this rank has taken.
+    """
+
+    def __init__(self, call: Call, given: Given) -> None:
+        self._call = call
+        self._given = given
+        view = call.view
+        self.is_resized = call.keeper.copy_count != view.size
+        self._source: Source
+        if self.is_resized:
+            self._source = OtherSize(call, given)
+        else:
+            require_same_objects(call.keeper.copies[view.rank].manifest, given)
+            self._source = OwnCopy(call.keeper.copies[view.rank])
+        self.manifest = self._source.manifest
+
+        self._load(list(range(len(given.parts))))
+        # A loader's state_dict may start its pass, before the script has set the epoch.
+        self._watched = [index for index, part in enumerate(given.parts) if not _is_data_loader(part)]
+        self._as_loaded = self._fingerprints()
+        _logger.info(
+            "the job resumes at step %d, from copies of %d ranks", self.manifest.step, call.keeper.copy_count
+        )
+
+    def begin_first_step(self, rngs: Rngs) -> None:
+        """The code since the load has run before, and the copy has its effects. So they are undone."""
+        differs = [now != loaded for now, loaded in zip(self._fingerprints(), self._as_loaded, strict=True)]
+        counts = self._call.add_up(differs)
+        changed = [index for index, count in zip(self._watched, counts, strict=True) if count > 0]
+        for index in changed:
+            if _is_stream(self._given.parts[index]):
+                self._call.stop_job(
+                    f"{self._given.titles[index]} has moved on between the making of Steps and the first commit, "
+                    "so a resumed job would skip data: read it only after the commit"
+                )
+        if changed:
+            self._load(changed)
+
+        if self.is_resized:
+            rngs.derive_new_seeds(self.manifest.step)
+        else:
+            rngs.set_states_by_name(self.manifest.generators)
+
+    def check_first_step(self, facts: Facts) -> str | None:
+        """Gives the reason to stop, if the step has shown state that the copy lacks."""
+        before = Facts.load(self._source.next_step)
+        finding = find_forgotten_state(before, facts, is_resized=self.is_resized)
+        if finding is not None:
+            return (
+                f"the job cannot resume at step {self.manifest.step}, since that step has changed: {finding}"
+            )
+        if self._call.view.rank == 0 and not self.is_resized:
+            warn_of_lost_numbers(before, facts)
+        return None
+
+    def _load(self, parts: list[int]) -> None:
+        restore = Restore(self._source, self._given, self._call.job.device)
+        for index in parts:
+            restore.load(index)
+
+    def _fingerprints(self) -> list[tuple[bytes, int]]:
+        fingerprints = []
+        for index in self._watched:
+            reading = read_state([self._given.parts[index]])
+            values = fingerprint(
+                [internals.local_tensor(each) for each in reading.tensors], self._call.job.device
+            )
+            fingerprints.append((reading.outlines[0], int(values)))
+        return fingerprints
+
+
+def _is_data_loader(part: object) -> bool:
+    return isinstance(part, LoaderPosition | DataLoader)
+
+
+def _is_stream(part: object) -> bool:
+    return (hasattr(part, "__iter__") or hasattr(part, "__next__")) and not isinstance(part, dict | list)

@@ -1,0 +1,246 @@
+"""The loop of a job under `main`: it commits each step, copies the state, and resumes from the latest copy."""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from regroup.errors import Interrupted, Invalid
+from regroup.torch.restart import internals
+from regroup.torch.restart.calls import Call, Restart
+from regroup.torch.restart.copier import Copier
+from regroup.torch.restart.given import Given
+from regroup.torch.restart.resharding import gather_from_all
+from regroup.torch.restart.resume import Resume
+from regroup.torch.restart.resume_check import StepObserver
+from regroup.torch.rng import Rngs
+from regroup.torch.script_variables import callers_variables, with_attributes
+from regroup.torch.state_machine import StateMachine
+
+
+class _Stage(Enum):
+    BEFORE_FIRST_STEP = auto()
+    IN_STEP = auto()
+    BETWEEN_STEPS = auto()
+
+
+_STAGE_TRANSITIONS = {
+    _Stage.BEFORE_FIRST_STEP: {_Stage.IN_STEP},
+    # A commit, the end of `until`, or the function's return.
+    _Stage.IN_STEP: {_Stage.BETWEEN_STEPS},
+    _Stage.BETWEEN_STEPS: {_Stage.IN_STEP},
+}
+
+
+class _Report(NamedTuple):
+    """What a member tells the others at the end of a step. They add up each number."""
+
+    has_finding: int
+    copy_is_torn: int
+    replica_balance: int
+    has_unreduced_gradients: int
+
+
+class Steps:
+    """Takes the steps of a function under `main`, and resumes them from a copy in memory after a failure.
+
+    At the top of a step it copies this rank's state into host memory. The copy goes on to the rank's buddy while
+    the step computes, and is safe once that step has committed. So a failure repeats the step in flight and one
+    before it, and whatever a step writes or prints happens at least once.
+
+    If there is a safe copy, making a Steps loads it. All members must make one, and take the same steps.
+
+    Beside the given objects, a copy has the random generators, each module's mode, which parameters are frozen,
+    and gradients that no optimizer has used yet. While FSDP or DDP hold gradients that they have not reduced,
+    the copy waits for a later step. A member's host memory holds four times its share of the state. What DDP or a
+    DTensor's placements show to be replicated is shared out among the replicas.
+
+    The first step after a resume is compared with its first run. The job stops, and names the cause, if that
+    shows a scheduler, a counter, an optimizer, a model or a DataLoader that Steps was not given.
+
+    Args:
+        *state: Anything with `state_dict` and `load_state_dict`, and DataLoaders. Plain values go into a `State`.
+            The state must be data: tensors, DTensors, NumPy arrays, numbers, text and the built-in containers.
+        copy_every: The number of steps from one copy to the next. A failure repeats up to that many more.
+
+    Raises:
+        Invalid: It is made outside `main`, or twice in one call, or an object's state cannot be copied.
+
+    Example:
+        steps = Steps(model, optimizer, scheduler, loader)
+        batches = iter(loader)
+        for step in steps.until(100_000):
+            model(next(batches)).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            scheduler.step()
+    """
+
+    def __init__(self, *state: Any, copy_every: int = 1) -> None:
+        self._call = Call.current()
+        if self._call.before_last_vote is not None:
+            raise Invalid(
+                "the function has a Steps already: give that one all the state, and call until on it again"
+            )
+        if type(copy_every) is not int or copy_every < 1:
+            raise Invalid(f"copy_every is {copy_every!r}, and must be a whole number from 1 on")
+        self._given = Given(state)
+        self._machine = StateMachine(_STAGE_TRANSITIONS, _Stage.BEFORE_FIRST_STEP)
+        self._observer = StepObserver(self._given)
+        self._copier = Copier(self._call, self._given, copy_every)
+        self._rngs = Rngs([])
+        self._number = 0
+        self._resume: Resume | None = None  # until the first step after it has been checked
+        self._call.before_last_vote = self._end_last_step
+        self._install_hooks()
+        if self._call.keeper.copy_count > 0:
+            self._resume = Resume(self._call, self._given)
+            self._number = self._resume.manifest.step
+            self._copier.resume(self._resume.manifest, is_resized=self._resume.is_resized)
+
+    @property
+    def number(self) -> int:
+        """The number of the open step, from 0. Before the first commit, and after `until`, that of the next."""
+        return self._number
+
+    def until(self, stop: int) -> Iterator[int]:
+        """Takes steps, from where the job is.
+
+        Args:
+            stop: The number of the first step that is not taken, as in `range`.
+
+        Yields:
+            Each step's number, after a commit.
+
+        Raises:
+            Invalid: As for `commit`.
+        """
+        while True:
+            if self._machine.state is _Stage.IN_STEP:
+                self._end_step(callers_variables(), copies_next=self._number + 1 < stop)
+            if self._number >= stop:
+                return
+            self._begin_step()
+            yield self._number
+
+    def commit(self) -> None:
+        """Ends the open step, if there is one, and begins the next. It serves loops that `until` does not fit.
+
+        Call it at the top of each step. A resumed job comes to its first commit by itself, so a loop's own
+        position, such as its epoch, must be in a `State`.
+
+        Raises:
+            Invalid: A resumed step has shown state that was not given, or the job may change its size and has
+                state that could not follow.
+
+        Example:
+            for state.epoch in range(state.epoch, 10):
+                for batch in loader:
+                    steps.commit()
+                    train_on(batch)
+        """
+        if self._machine.state is _Stage.IN_STEP:
+            self._end_step(callers_variables(), copies_next=True)
+        self._begin_step()
+
+    def _install_hooks(self) -> None:
+        """The optimizers' hooks are global, so that they also see one that is wrapped, or was not given."""
+        at_end = self._call.at_end
+
+        @torch.compiler.disable  # type: ignore[untyped-decorator]
+        def before_step(optimizer: Optimizer, *_: object) -> None:
+            self._copier.before_optimizer_step()
+            self._observer.on_optimizer_step(optimizer)
+
+        @torch.compiler.disable  # type: ignore[untyped-decorator]
+        def after_step(optimizer: Optimizer, *_: object) -> None:
+            self._given.gradients.mark_used_by(optimizer)
+
+        at_end.enter_context(register_optimizer_step_pre_hook(before_step))
+        at_end.enter_context(register_optimizer_step_post_hook(after_step))
+        at_end.enter_context(internals.watching_loaders(self._observer.on_indices, self._observer.on_batch))
+        for loader in self._given.loaders:
+            at_end.enter_context(loader.following())
+        at_end.callback(self._copier.abandon)
+
+    def _begin_step(self) -> None:
+        view = self._call.view
+        is_first = self._machine.state is _Stage.BEFORE_FIRST_STEP
+        if is_first:
+            self._prepare_first_step(callers_variables())
+        self._machine.move_to(_Stage.IN_STEP)
+        is_copied = self._copier.start_if_due(view, self._number, self._rngs)
+        self._given.gradients.forget_uses()
+        self._observer.begin_step(records=is_copied, is_repeated=self._resume is not None)
+
+    def _prepare_first_step(self, variables: dict[str, Any]) -> None:
+        self._given.list_contents()
+        generators = with_attributes(variables)
+        for index, loader in enumerate(self._given.loaders):
+            loader.begin_first_step()
+            generators.update(
+                {f"DataLoader {index}.{name}": each for name, each in loader.own_generators().items()}
+            )
+        gpus = self._given.gpus()
+        if self._call.job.device.type == "cuda":
+            gpus.add(self._call.job.device.index)
+        self._rngs = Rngs(sorted(gpus))
+        self._rngs.add_from(generators)
+        if self._resume is not None:
+            self._resume.begin_first_step(self._rngs)
+        self._observer.begin_first_step(variables)
+
+    def _end_last_step(self) -> None:
+        if self._machine.state is not _Stage.IN_STEP:
+            return
+        if dist.is_initialized():
+            self._end_step({}, copies_next=False)
+        else:  # the script has destroyed its groups, so the last vote alone ends this step
+            self._copier.finish_transfers(next_step=b"")
+
+    def _end_step(self, variables: dict[str, Any], *, copies_next: bool) -> None:
+        try:
+            self._vote(variables, copies_next)
+        except Interrupted as error:
+            raise Restart(str(error)) from None
+
+    def _vote(self, variables: dict[str, Any], copies_next: bool) -> None:
+        view = self._call.view
+        group = self._call.job.group
+        # As much as possible is done before anything waits for the GPU, which is then still busy with the step.
+        has_unreduced_gradients = self._given.has_unreduced_gradients()
+        if copies_next and not has_unreduced_gradients:
+            self._copier.read_ahead(self._number + 1)
+        facts = self._observer.end_step(variables)
+        finding = None
+        if self._resume is not None and facts is not None:
+            finding = self._resume.check_first_step(facts)
+        self._resume = None
+        finding = self._copier.finish(facts) or finding
+
+        own = _Report(
+            has_finding=finding is not None,
+            copy_is_torn=self._copier.is_torn(),
+            replica_balance=self._copier.replica_balance(),
+            has_unreduced_gradients=has_unreduced_gradients,
+        )
+        total = _Report(*self._call.add_up(own))
+        if total.has_finding:
+            self._call.stop_job(next(filter(None, gather_from_all(finding))))
+
+        # The daemons count each step once, however often it has run.
+        group.commit(advance=self._number >= view.step)
+        self._copier.on_commit(
+            view,
+            is_torn=total.copy_is_torn > 0,
+            replicas_differ=total.replica_balance != 0,
+            postpones_next=total.has_unreduced_gradients > 0,
+        )
+        self._number += 1
+        self._machine.move_to(_Stage.BETWEEN_STEPS)
+        if group.begin().epoch != view.epoch:
+            raise Restart("the members have changed")
