@@ -28,7 +28,9 @@ enum {
     /* The store through which a view's members meet. */
     KEY_BYTES_MAX = 80, /* a backend's key, after a prefix that names its subgroup */
     VALUE_BYTES_MAX = 1024,
-    KEYS_PER_MEMBER_MAX = 4,
+    KEYS_PER_MEMBER_MAX = 4, /* in a build, for each of the member's communicators */
+    ROUND_PUTS_MAX = 4096,   /* of one member in one round */
+    ROUND_GETS_MAX = 1024,   /* of one member that wait at once */
 
     HANDSHAKE_TIMEOUT_MS = 10000, /* from a connection to its hello */
 };

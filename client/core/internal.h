@@ -115,6 +115,12 @@ void member_on_value(struct member *member, Rg__Item **received);
 void member_rendezvous_repeat(struct member *member);
 void member_rendezvous_forget_view(struct member *member);
 
+/* store.c */
+
+void member_store_on_value(struct member *member, const Rg__Item *item);
+void member_store_repeat(struct member *member);
+void member_store_forget_view(struct member *member);
+
 /* change.c */
 
 void member_on_change_reply(struct member *member, const Rg__ChangeReply *reply);

@@ -137,6 +137,18 @@ static inline const struct member_round *member_round(const struct member *membe
     return &member->round;
 }
 
+static inline struct round_id member_round_id(const struct member *member)
+{
+    return (struct round_id){.epoch = member->round.epoch, .number = member->round.from.rounds + 1};
+}
+
+/* Whether the open round, or else the latest one, is this one. */
+static inline bool member_is_in_round(const struct member *member, struct round_id round)
+{
+    struct round_id own = member_round_id(member);
+    return own.epoch == round.epoch && own.number == round.number;
+}
+
 /* The count of committed steps, as the application knows it. */
 static inline uint64_t member_step(const struct member *member)
 {
@@ -204,6 +216,25 @@ static inline const Rg__Item *member_fetched(const struct member *member)
     return member->rendezvous.fetched;
 }
 
+/* store.c: the keys and values of an open round. Puts and gets are only queued, since a round can make more
+ * of them than the daemon's socket holds. */
+
+/* Both need an open round that can still commit. After a get that succeeds, wait for get->answer. */
+struct call_outcome member_store_put(struct member *member, const char *key, const void *value, size_t size);
+struct call_outcome member_store_start_get(struct member *member, struct store_get *get, const char *key);
+
+/* Ends a get that has started, answered or not, and frees its answer. */
+void member_store_end_get(struct member *member, struct store_get *get);
+
+static inline size_t member_store_get_count(const struct member *member)
+{
+    return member->store.get_count;
+}
+
+/* While there is a backlog, send one message of it whenever the socket has room. */
+bool member_store_has_backlog(const struct member *member);
+void member_store_send_next(struct member *member);
+
 /* change.c: asking for a planned change. */
 
 void member_request_change(struct member *member, const Rg__PlannedChange *change);
@@ -233,6 +264,10 @@ static inline bool member_is_in_operation(const struct member *member)
 {
     return member->activity.in_operation;
 }
+
+/* Around a wait for other members that is no operation, and so holds up no build. */
+void member_begin_wait(struct member *member);
+void member_end_wait(struct member *member);
 
 /* Declares a long phase, or with ms 0 ends it. */
 void member_set_busy(struct member *member, const char *reason, uint32_t ms);

@@ -36,6 +36,19 @@ void member_set_in_operation(struct member *member, bool in_operation)
     note_move(member);
 }
 
+void member_begin_wait(struct member *member)
+{
+    member->activity.waits++;
+    note_move(member);
+}
+
+void member_end_wait(struct member *member)
+{
+    assert(member->activity.waits > 0);
+    member->activity.waits--;
+    note_move(member);
+}
+
 void member_set_busy(struct member *member, const char *reason, uint32_t ms)
 {
     if (ms == 0) {
@@ -128,7 +141,7 @@ static Rg__Position__Doing doing_of(const struct member *member)
     if (member->round.stage != ROUND_OPEN)
         return RG__POSITION__DOING__VOTE;
     bool has_queued_work = member_round_is_current(member) && member->activity.work_is_queued;
-    if (member->activity.in_operation || has_queued_work)
+    if (member->activity.in_operation || member->activity.waits > 0 || has_queued_work)
         return RG__POSITION__DOING__COLLECTIVE;
     return RG__POSITION__DOING__COMPUTING;
 }
@@ -143,6 +156,16 @@ static uint64_t rounds_behind(const struct member *member)
     return member_rounds(member);
 }
 
+/* A wait counts as one more collective while it lasts, so that a member which hangs before its own part is
+ * seen to be behind. It leaves no trace, since the members' waits need not match. */
+static uint32_t collectives_entered(const struct member *member)
+{
+    if (!member_round_is_current(member))
+        return 0;
+    uint32_t count = member->activity.collectives;
+    return member->activity.waits > 0 && count < UINT32_MAX ? count + 1 : count;
+}
+
 static void show_position(struct member *member, bool has_moved)
 {
     struct page_position *shown = &member->page->position;
@@ -155,7 +178,7 @@ static void show_position(struct member *member, bool has_moved)
     shown->doing = doing;
     shown->round = rounds_behind(member);
     shown->step = member->history.owes_sync ? member->view.current->step : member_step(member);
-    shown->collectives = member_round_is_current(member) ? member->activity.collectives : 0;
+    shown->collectives = collectives_entered(member);
     shown->lead_us = usual_lead_us(&member->activity);
 }
 

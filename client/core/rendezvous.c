@@ -1,5 +1,6 @@
 /* The keys and values through which the members of a build find each other, as by NCCL's unique id. The
- * daemons keep them in memory only, so the member keeps its own for a repeat. */
+ * daemons keep them in memory only, so the member keeps its own for a repeat. Those of an open round use the
+ * same messages, which are passed on to store.c. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -45,6 +46,10 @@ void member_on_value(struct member *member, Rg__Item **received)
     Rg__Item *item = *received;
     if (!member_is_in_epoch(member, item->epoch))
         return;
+    if (item->round != 0) {
+        member_store_on_value(member, item);
+        return;
+    }
     /* A repeated get can be answered twice, the second time during the next get. */
     if (rendezvous->fetched || strcmp(item->key, rendezvous->wanted_key) != 0)
         return;
@@ -59,6 +64,7 @@ void member_rendezvous_repeat(struct member *member)
         member_send(member, TO_DAEMON(PUT, put, rendezvous->puts[i]));
     if (*rendezvous->wanted_key && !rendezvous->fetched)
         send_get(member);
+    member_store_repeat(member);
 }
 
 void member_rendezvous_forget_view(struct member *member)
@@ -69,4 +75,5 @@ void member_rendezvous_forget_view(struct member *member)
     free(rendezvous->puts);
     message_free(rendezvous->fetched);
     *rendezvous = (struct member_rendezvous){0};
+    member_store_forget_view(member);
 }

@@ -4,6 +4,7 @@
 #define CLIENT_CORE_STATE_H
 
 #include <stdbool.h>
+#include <sys/queue.h>
 
 #include <regroup/regroup.h>
 
@@ -63,6 +64,12 @@ enum round_stage {
     ROUND_DECIDED, /* the outcome is known, and the application has yet to take it */
 };
 
+/* Names a round alike on all members. A round that fails ends its view, so no name is used twice. */
+struct round_id {
+    uint32_t epoch;
+    uint64_t number; /* the count of rounds that it leads to */
+};
+
 /* round.c: the open round, or else the latest one. */
 struct member_round {
     enum round_stage stage;
@@ -112,6 +119,26 @@ struct member_rendezvous {
     Rg__Item *fetched;                  /* the answer to that get, or NULL */
 };
 
+/* A get in an open round. Whoever waits for it owns it. */
+struct store_get {
+    LIST_ENTRY(store_get) entry;
+    struct round_id round;
+    char key[KEY_BYTES_MAX + 1];
+    bool is_sent;     /* to the daemon, since its latest request for a repeat */
+    Rg__Item *answer; /* NULL until it has come */
+};
+
+/* store.c: the keys and values of the latest round that used any. */
+struct member_store {
+    struct round_id round;
+    Rg__Item **puts; /* kept for a repeat */
+    size_t put_count;
+    size_t sent_put_count; /* so many of them, from the first, are with the daemon */
+    LIST_HEAD(, store_get) gets;
+    size_t get_count;
+    size_t unsent_get_count;
+};
+
 /* change.c: this member's request for a planned change. */
 struct member_change {
     Rg__PlannedChange *pending; /* NULL unless it waits for the reply */
@@ -136,6 +163,7 @@ enum { LEADS_KEPT = 7 };
 /* position.c: what the application is doing, by which the coordinator judges hangs. */
 struct member_activity {
     bool in_operation;             /* a thread of the application uses the communicator */
+    uint32_t waits;                /* its threads that wait for other members, in a get or for transfers */
     uint32_t collectives;          /* entered in the open round */
     uint32_t moves;                /* rises whenever the application gets past a wait */
     uint32_t moves_at_tick;        /* as of the latest tick */
@@ -175,6 +203,7 @@ struct member {
     struct member_history history;
     struct member_build build;
     struct member_rendezvous rendezvous;
+    struct member_store store;
     struct member_change change;
     struct member_quiesce quiesce;
     struct member_activity activity;

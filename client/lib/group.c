@@ -17,6 +17,7 @@ regroup_group *group_create(void)
     group->view_ready.fd = -1;
     group->step_over.fd = -1;
     group->build_cancelled.fd = -1;
+    group->store_backlog.fd = -1;
     group->shown_handles = group->handles[0];
     return group;
 }
@@ -55,7 +56,7 @@ static bool make_page(regroup_group *group)
 bool group_open_descriptors(regroup_group *group)
 {
     return make_page(group) && poll_flag_open(&group->view_ready) && poll_flag_open(&group->step_over) &&
-           poll_flag_open(&group->build_cancelled);
+           poll_flag_open(&group->build_cancelled) && poll_flag_open(&group->store_backlog);
 }
 
 void group_free(regroup_group *group)
@@ -68,6 +69,7 @@ void group_free(regroup_group *group)
     poll_flag_close(&group->view_ready);
     poll_flag_close(&group->step_over);
     poll_flag_close(&group->build_cancelled);
+    poll_flag_close(&group->store_backlog);
     member_free(&group->member);
     app_view_free(group->built);
     app_view_free(group->shown);
@@ -113,6 +115,19 @@ regroup_result group_check_caller(regroup_group *group, const char *call)
             regroup_fail(REGROUP_INVALID, "%s was called inside a collective or an open NCCL group", call);
     group_unlock_quietly(group);
     return result;
+}
+
+regroup_result group_check_view(const regroup_view *view, const char *call)
+{
+    const regroup_group *group = group_of_view(view);
+    regroup_result result = group_check_handle(group, call);
+    if (result)
+        return result;
+    if (!operation_knows_view(group, view) || view_handle_of(view)->slot != GROUP_SLOT)
+        return regroup_fail(
+            REGROUP_INVALID,
+            "%s needs the view that regroup_begin returned, and not a subgroup's or a callback's", call);
+    return REGROUP_OK;
 }
 
 const struct app_view *group_current_view(const regroup_group *group)

@@ -28,6 +28,17 @@ struct view_handle {
     size_t slot;
 };
 
+static inline const struct view_handle *view_handle_of(const regroup_view *view)
+{
+    return (const struct view_handle *)view;
+}
+
+/* NULL for NULL. */
+static inline regroup_group *group_of_view(const regroup_view *view)
+{
+    return view ? view_handle_of(view)->group : NULL;
+}
+
 /* Views of so many epochs have addresses of their own, so that a stale pointer is known for what it is. */
 enum { VIEW_HANDLES_KEPT = 32 };
 
@@ -92,6 +103,7 @@ struct regroup_group {
     struct poll_flag view_ready;      /* for regroup_fd */
     struct poll_flag step_over;       /* for regroup_operation_fd */
     struct poll_flag build_cancelled; /* for regroup_build.cancel_fd */
+    struct poll_flag store_backlog;   /* wakes the link thread, to send what the socket had no room for */
 
     /* builder.c */
     struct {
@@ -145,6 +157,9 @@ regroup_result group_check_handle(const regroup_group *group, const char *call);
 /* The same, for a call that may wait for the builder, and so cannot come from a callback or an operation. */
 regroup_result group_check_caller(regroup_group *group, const char *call);
 
+/* The same, for a call that takes the view of the whole group, which may be of an earlier epoch. */
+regroup_result group_check_view(const regroup_view *view, const char *call);
+
 /* Locked. The view of the latest begin, or else the first. NULL for a newcomer that has had none. */
 const struct app_view *group_current_view(const regroup_group *group);
 
@@ -193,6 +208,24 @@ regroup_result operation_begin_last(regroup_group *group);
 /* Locked. As regroup_operation_end. */
 regroup_result operation_end_locked(regroup_group *group, regroup_result result);
 
+/* Whether the view is one that a begin gave, of any epoch, and not that of a callback. */
+bool operation_knows_view(const regroup_group *group, const regroup_view *view);
+
+/* Locked. Makes a failure that regroup_fail has described stick to the step. Gives what stuck, which may be
+ * an earlier failure. */
+regroup_result operation_fail_step(regroup_group *group, regroup_result result);
+
+/* store.c. All are locked, and the keys are as the daemons know them. */
+
+/* REGROUP_OK while this round is open and can commit, and REGROUP_INTERRUPTED once it has closed. */
+struct call_outcome store_round_status(const regroup_group *group, struct round_id round);
+
+/* These two need an open round that can still commit. The second waits by calling wait, and value has room
+ * for capacity bytes. */
+regroup_result store_put(regroup_group *group, const char *key, const void *value, size_t size);
+regroup_result store_get(regroup_group *group, const char *key, void *value, size_t capacity, size_t *size,
+                         void (*wait)(regroup_group *group));
+
 /* protect.c: unlocked, on the driving thread. */
 void protect_update_layout(regroup_group *group);
 
@@ -211,6 +244,10 @@ int builder_start_thread(regroup_group *group);
 
 /* Connects to the daemon, before the thread starts. socket_path may be NULL. */
 regroup_result link_open(regroup_group *group, const char *socket_path);
+
+/* Locked. Sends as many of the store's queued messages as the socket has room for. The link thread sends the
+ * rest. */
+void link_flush_store(regroup_group *group);
 
 /* The member's effects, whose context is the group. */
 void link_send_to_daemon(void *context, const Rg__ToDaemon *message);

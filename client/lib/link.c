@@ -15,7 +15,10 @@
 /* The pause before a reconnect doubles from the first to the second. */
 enum { RECONNECT_US_MIN = 5000, RECONNECT_US_MAX = 100000 };
 
-/* The member's effects, on any thread. */
+/* How long a full socket is given to drain. */
+enum { BACKLOG_PAUSE_US = 1000 };
+
+/* Sending, on any thread. */
 
 /* The link thread then finds the socket closed and tells the member, so an effect never calls back. */
 void link_hang_up(void *context)
@@ -38,6 +41,15 @@ void link_send_to_daemon(void *context, const Rg__ToDaemon *message)
     if (is_local_commit && channel_is_backed_up(&group->link.channel))
         return;
     send_or_hang_up(group, message, -1);
+}
+
+/* It stops well short of a full socket, which leaves room for the messages that cannot wait. */
+void link_flush_store(regroup_group *group)
+{
+    struct member *member = &group->member;
+    while (member_store_has_backlog(member) && !channel_is_backed_up(&group->link.channel))
+        member_store_send_next(member);
+    poll_flag_set(&group->store_backlog, member_store_has_backlog(member));
 }
 
 /* Connecting. */
@@ -135,13 +147,6 @@ static bool tick_if_due(regroup_group *group, uint64_t *ticked_us, uint64_t *wai
     return is_in;
 }
 
-static bool await_input(const regroup_group *group, uint64_t wait_us)
-{
-    struct pollfd socket = {.fd = group->link.channel.fd, .events = POLLIN};
-    struct timespec wait = timespec_of_us(wait_us);
-    return ppoll(&socket, 1, &wait, NULL) > 0;
-}
-
 static void pause_for(uint64_t wait_us)
 {
     struct timespec wait = timespec_of_us(wait_us);
@@ -151,6 +156,21 @@ static void pause_for(uint64_t wait_us)
 static uint64_t shorter(uint64_t a_us, uint64_t b_us)
 {
     return a_us < b_us ? a_us : b_us;
+}
+
+/* Sends the store's backlog meanwhile, and may end early. */
+static bool await_input(regroup_group *group, uint64_t wait_us)
+{
+    group_lock(group);
+    link_flush_store(group);
+    bool has_backlog = group->store_backlog.is_raised;
+    group_unlock_quietly(group);
+
+    /* A negative descriptor is not polled. */
+    struct pollfd fds[] = {{.fd = group->link.channel.fd, .events = POLLIN},
+                           {.fd = has_backlog ? -1 : group->store_backlog.fd, .events = POLLIN}};
+    struct timespec wait = timespec_of_us(has_backlog ? shorter(wait_us, BACKLOG_PAUSE_US) : wait_us);
+    return ppoll(fds, sizeof fds / sizeof *fds, &wait, NULL) > 0 && fds[0].revents != 0;
 }
 
 static void serve(regroup_group *group)

@@ -6,20 +6,16 @@
 #include "client/lib/clock.h"
 #include "client/lib/group.h"
 
-static const struct view_handle *handle_of(const regroup_view *view)
-{
-    return (const struct view_handle *)view;
-}
-
-static regroup_group *group_of(const regroup_view *view)
-{
-    return view ? handle_of(view)->group : NULL;
-}
-
 /* Locked. */
 static bool step_can_commit(const regroup_group *group)
 {
     return member_step_status(&group->member).result == REGROUP_OK;
+}
+
+/* A callback's view is a handle too, but lies elsewhere. */
+bool operation_knows_view(const regroup_group *group, const regroup_view *view)
+{
+    return (uintptr_t)view - (uintptr_t)group->handles < sizeof group->handles;
 }
 
 /* Turns. */
@@ -61,8 +57,7 @@ static regroup_result fail_step(regroup_group *group, struct call_outcome failur
     return group_report(failure);
 }
 
-/* Locked. The same for a failure that regroup_fail has described. */
-static regroup_result fail_step_with_last_error(regroup_group *group, regroup_result result)
+regroup_result operation_fail_step(regroup_group *group, regroup_result result)
 {
     return fail_step(group, (struct call_outcome){.result = result, .reason = regroup_last_error()});
 }
@@ -116,7 +111,7 @@ static regroup_result begin_collective(regroup_group *group, const struct view_h
         return fail_step(group, status);
     regroup_result result = check_collective(group, handle, backend_name);
     if (result)
-        return fail_step_with_last_error(group, result);
+        return operation_fail_step(group, result);
 
     /* Nested operations, as in an NCCL group, count as one. */
     if (group->operation.depth == 0)
@@ -130,16 +125,14 @@ static regroup_result begin_collective(regroup_group *group, const struct view_h
 
 regroup_result regroup_operation_begin(const regroup_view *view, const char *backend_name, void **state)
 {
-    regroup_group *group = group_of(view);
+    regroup_group *group = group_of_view(view);
     regroup_result result = group_check_handle(group, "a collective");
     if (result)
         return result;
-    /* A callback's view is a handle too, but lies elsewhere. */
-    uintptr_t offset = (uintptr_t)view - (uintptr_t)group->handles;
-    if (offset >= sizeof group->handles)
+    if (!operation_knows_view(group, view))
         return regroup_fail(REGROUP_INVALID, "a collective needs the view that regroup_begin returned");
     group_lock(group);
-    result = begin_collective(group, handle_of(view), backend_name, state);
+    result = begin_collective(group, view_handle_of(view), backend_name, state);
     group_unlock(group);
     return result;
 }
@@ -169,9 +162,9 @@ regroup_result operation_end_locked(regroup_group *group, regroup_result result)
      * The caller hears the same whether it has or not. */
     bool has_group_failed = member_final(&group->member).result == REGROUP_FAILED;
     if (result == REGROUP_INVALID && !has_group_failed)
-        result = fail_step_with_last_error(group, REGROUP_INVALID);
+        result = operation_fail_step(group, REGROUP_INVALID);
     else if (result != REGROUP_OK && result != REGROUP_INVALID)
-        result = fail_step_with_last_error(group, REGROUP_INTERRUPTED);
+        result = operation_fail_step(group, REGROUP_INTERRUPTED);
     note_missing_description(group);
     operation_end_turn(group);
     member_set_in_operation(&group->member, group->operation.depth > 0);
@@ -180,7 +173,7 @@ regroup_result operation_end_locked(regroup_group *group, regroup_result result)
 
 regroup_result regroup_operation_end(const regroup_view *view, regroup_result result)
 {
-    regroup_group *group = group_of(view);
+    regroup_group *group = group_of_view(view);
     group_lock(group);
     result = operation_end_locked(group, result);
     group_unlock(group);
@@ -191,9 +184,9 @@ regroup_result regroup_operation_end(const regroup_view *view, regroup_result re
 
 void regroup_operation_describe(const regroup_view *view, const char *collective)
 {
-    regroup_group *group = group_of(view);
+    regroup_group *group = group_of_view(view);
     group_lock(group);
-    if (handle_of(view)->slot == GROUP_SLOT && step_can_commit(group)) {
+    if (view_handle_of(view)->slot == GROUP_SLOT && step_can_commit(group)) {
         group->operation.owes_description = false;
         if (collective)
             member_show_call(&group->member, collective);
@@ -203,7 +196,7 @@ void regroup_operation_describe(const regroup_view *view, const char *collective
 
 void regroup_operation_mismatch(const regroup_view *view, const char *reason)
 {
-    regroup_group *group = group_of(view);
+    regroup_group *group = group_of_view(view);
     group_lock(group);
     if (view->epoch == member_round(&group->member)->epoch)
         member_report_mismatch(&group->member, reason);
@@ -212,7 +205,7 @@ void regroup_operation_mismatch(const regroup_view *view, const char *reason)
 
 regroup_result regroup_operation_check(const regroup_view *view)
 {
-    regroup_group *group = group_of(view);
+    regroup_group *group = group_of_view(view);
     regroup_result result = group_check_handle(group, "a collective");
     if (result)
         return result;
@@ -225,7 +218,7 @@ regroup_result regroup_operation_check(const regroup_view *view)
 
 bool regroup_operation_may_be_interrupted(const regroup_view *view)
 {
-    regroup_group *group = group_of(view);
+    regroup_group *group = group_of_view(view);
     group_lock(group);
     const struct member *member = &group->member;
     bool may_be = !member_is_out(member) || member_is_dismissed(member) || group->builder.has_interrupted;
@@ -235,27 +228,27 @@ bool regroup_operation_may_be_interrupted(const regroup_view *view)
 
 const void *regroup_operation_owner(const regroup_view *view)
 {
-    return group_of(view);
+    return group_of_view(view);
 }
 
 int regroup_operation_fd(const regroup_view *view)
 {
-    return group_of(view)->step_over.fd;
+    return group_of_view(view)->step_over.fd;
 }
 
 void regroup_operation_set_intact(const regroup_view *view, bool intact)
 {
-    regroup_group *group = group_of(view);
+    regroup_group *group = group_of_view(view);
     group_lock(group);
     /* A subgroup is shrunk only when nothing has gone wrong. */
-    if (handle_of(view)->slot == GROUP_SLOT)
+    if (view_handle_of(view)->slot == GROUP_SLOT)
         member_set_intact(&group->member, intact);
     group_unlock_quietly(group);
 }
 
 void regroup_operation_remark(const regroup_view *view, const char *text)
 {
-    regroup_group *group = group_of(view);
+    regroup_group *group = group_of_view(view);
     group_lock(group);
     member_remark(&group->member, text);
     group_unlock_quietly(group);

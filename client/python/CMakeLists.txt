@@ -13,12 +13,13 @@ typedef void *cudaStream_t, *cudaGraphExec_t;
 
 set(package ${PROJECT_BINARY_DIR}/python/regroup)
 set(headers ${PROJECT_SOURCE_DIR}/include/regroup)
+file(GLOB all_headers CONFIGURE_DEPENDS ${headers}/*.h)
+list(TRANSFORM all_headers PREPEND --include= OUTPUT_VARIABLE includes)
 add_custom_command(
   OUTPUT ${package}/native/api.h
   COMMAND ${CMAKE_C_COMPILER} -E -P -nostdinc -I${empty_headers} -I${PROJECT_SOURCE_DIR}/include
-          "-D__attribute__(x)=" -include ${headers}/backend.h -include ${headers}/nccl.h ${headers}/tcp.h
-          -o ${package}/native/api.h
-  DEPENDS ${headers}/regroup.h ${headers}/backend.h ${headers}/nccl.h ${headers}/nccl_calls.h ${headers}/tcp.h
+          "-D__attribute__(x)=" ${includes} ${headers}/regroup.h -o ${package}/native/api.h
+  DEPENDS ${all_headers}
   VERBATIM)
 add_custom_target(python_api ALL DEPENDS ${package}/native/api.h)
 

@@ -32,9 +32,10 @@ static bool item_fits_store(const Rg__Item *item)
 }
 
 /* Fields that this version does not know would escape the bounds on an item's size. */
-static Rg__Item known_fields_of(const Rg__Item *item)
+static Rg__Item known_fields_of(const struct local_member *member, const Rg__Item *item)
 {
-    return *MESSAGE(Item, item, .epoch = item->epoch, .key = item->key, .value = item->value);
+    return *MESSAGE(Item, item, .epoch = item->epoch, .key = item->key, .value = item->value,
+                    .round = item->round, .member = item->round != 0 ? member->id : 0);
 }
 
 const char *build_receive_put(const struct agent *agent, const struct local_member *member,
@@ -46,7 +47,7 @@ const char *build_receive_put(const struct agent *agent, const struct local_memb
     if (item->epoch != view->epoch)
         return NULL;
 
-    Rg__Item known = known_fields_of(item);
+    Rg__Item known = known_fields_of(member, item);
     agent_send_coordinator(agent, TO_COORDINATOR(PUT, put, GROUP_ITEM(view->group, &known)));
     return NULL;
 }
@@ -59,19 +60,29 @@ const char *build_receive_get(const struct agent *agent, struct local_member *me
     if (item->epoch != view->epoch)
         return NULL;
 
-    snprintf(member->in_view.wanted_key, sizeof member->in_view.wanted_key, "%s", item->key);
-    Rg__Item known = known_fields_of(item);
+    /* In a round a member may wait for many keys, so there the coordinator remembers who has asked. */
+    if (item->round == 0)
+        snprintf(member->in_view.wanted_key, sizeof member->in_view.wanted_key, "%s", item->key);
+    Rg__Item known = known_fields_of(member, item);
     agent_send_coordinator(agent, TO_COORDINATOR(GET, get, GROUP_ITEM(view->group, &known)));
     return NULL;
+}
+
+static bool awaits_value(const struct local_member *member, const Rg__Item *item)
+{
+    if (item->round != 0)
+        return member->id == item->member;
+    return strcmp(member->in_view.wanted_key, item->key) == 0;
 }
 
 void build_deliver_value(const struct agent *agent, const struct local_group *group, Rg__Item *item)
 {
     for (size_t i = 0; i < group->member_count; i++) {
         struct local_member *member = group->members[i];
-        if (!member->session || strcmp(member->in_view.wanted_key, item->key) != 0)
+        if (!member->session || !awaits_value(member, item))
             continue;
-        member->in_view.wanted_key[0] = '\0';
+        if (item->round == 0)
+            member->in_view.wanted_key[0] = '\0';
         session_send(agent, member->session, TO_CLIENT(VALUE, value, item));
     }
 }

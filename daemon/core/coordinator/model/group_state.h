@@ -77,6 +77,7 @@ struct recovery_timing {
 struct group_rendezvous {
     void *root; /* for tsearch */
     size_t key_count;
+    struct round_store *rounds; /* the items of open rounds; NULL until there is one */
 };
 
 /* changes/review.c: what can be done about reports.pending. */

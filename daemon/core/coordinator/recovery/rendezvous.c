@@ -6,6 +6,7 @@
 
 #include "daemon/core/coordinator/model/effects.h"
 #include "daemon/core/coordinator/recovery/recovery.h"
+#include "daemon/core/coordinator/recovery/round_store.h"
 #include "daemon/core/reserve.h"
 
 /* While memory is short. It is enough for NCCL at any size, which needs one key for each communicator. */
@@ -63,6 +64,10 @@ static void send_value(struct coordinator *coordinator, const struct group_state
 
 void rendezvous_put(struct coordinator *coordinator, struct group_state *group, const Rg__Item *item)
 {
+    if (item->round != 0) {
+        round_store_put(coordinator, group, item);
+        return;
+    }
     struct rendezvous_entry *entry = find_or_add(coordinator, group, item->key);
     if (!entry || entry->item)
         return;
@@ -74,6 +79,10 @@ void rendezvous_put(struct coordinator *coordinator, struct group_state *group, 
 void rendezvous_get(struct coordinator *coordinator, struct group_state *group, const struct group_node *node,
                     const Rg__Item *item)
 {
+    if (item->round != 0) {
+        round_store_get(coordinator, group, node, item);
+        return;
+    }
     struct rendezvous_entry *entry = find_or_add(coordinator, group, item->key);
     if (!entry)
         return;
@@ -99,5 +108,6 @@ static void free_entry(void *pointer)
 void rendezvous_free(struct group_rendezvous *rendezvous)
 {
     tdestroy(rendezvous->root, free_entry);
+    round_store_free(rendezvous->rounds);
     *rendezvous = (struct group_rendezvous){0};
 }

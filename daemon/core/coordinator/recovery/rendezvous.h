@@ -1,5 +1,6 @@
 /* The keys and values through which the members of a view find each other while they build, such as NCCL's
- * unique id. They last for the view, and are not replicated: the members repeat them to a new coordinator. */
+ * unique id. They last for the view, and are not replicated: the members repeat them to a new coordinator.
+ * An item that names a round is passed on to round_store.c. */
 #ifndef DAEMON_CORE_COORDINATOR_RECOVERY_RENDEZVOUS_H
 #define DAEMON_CORE_COORDINATOR_RECOVERY_RENDEZVOUS_H
 
