@@ -231,6 +231,12 @@ static inline size_t member_store_get_count(const struct member *member)
     return member->store.get_count;
 }
 
+/* Differs from an earlier reading if a get has been answered or ended since. */
+static inline uint64_t member_store_changes(const struct member *member)
+{
+    return member->store.changes;
+}
+
 /* While there is a backlog, send one message of it whenever the socket has room. */
 bool member_store_has_backlog(const struct member *member);
 void member_store_send_next(struct member *member);
@@ -268,6 +274,10 @@ static inline bool member_is_in_operation(const struct member *member)
 /* Around a wait for other members that is no operation, and so holds up no build. */
 void member_begin_wait(struct member *member);
 void member_end_wait(struct member *member);
+
+/* Bytes have moved in the background. That keeps a wait for them from being a stall, and excuses nothing
+ * else. */
+void member_wait_has_progressed(struct member *member);
 
 /* Declares a long phase, or with ms 0 ends it. */
 void member_set_busy(struct member *member, const char *reason, uint32_t ms);

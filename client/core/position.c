@@ -49,6 +49,12 @@ void member_end_wait(struct member *member)
     note_move(member);
 }
 
+void member_wait_has_progressed(struct member *member)
+{
+    if (member->activity.waits > 0)
+        member->activity.moves++;
+}
+
 void member_set_busy(struct member *member, const char *reason, uint32_t ms)
 {
     if (ms == 0) {

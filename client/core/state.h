@@ -137,6 +137,7 @@ struct member_store {
     LIST_HEAD(, store_get) gets;
     size_t get_count;
     size_t unsent_get_count;
+    uint64_t changes; /* rises whenever a get is answered or ended */
 };
 
 /* change.c: this member's request for a planned change. */

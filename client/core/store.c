@@ -109,6 +109,7 @@ void member_store_end_get(struct member *member, struct store_get *get)
     mark_sent(&member->store, get);
     LIST_REMOVE(get, entry);
     member->store.get_count--;
+    member->store.changes++;
     message_free(get->answer);
     get->answer = NULL;
 }
@@ -125,6 +126,7 @@ void member_store_on_value(struct member *member, const Rg__Item *item)
         if (!waits_in_round(get, item->epoch, item->round) || strcmp(get->key, item->key) != 0)
             continue;
         mark_sent(&member->store, get);
+        member->store.changes++;
         get->answer = message_try_clone(&item->base);
         if (!get->answer)
             member_give_up(member, REGROUP_FAILED, "out of memory");

@@ -211,7 +211,7 @@ static void *run(void *argument)
 
 int builder_start_thread(regroup_group *group)
 {
-    int error = pthread_create(&group->builder.thread, NULL, run, group);
+    int error = group_start_thread(group, &group->builder.thread, run);
     if (error == 0)
         move_builder(group, BUILDER_RUNNING);
     return error;

@@ -106,6 +106,18 @@ static bool spans_nodes(const regroup_view *view)
     return false;
 }
 
+const char *comm_host_for(const regroup_view *view, const char *host)
+{
+    return *host && spans_nodes(view) ? host : "127.0.0.1";
+}
+
+void comm_token_for(const struct app_view *view, uint64_t purpose, uint8_t token[REGROUP_TOKEN_BYTES])
+{
+    memcpy(token, view->source->token.data, REGROUP_TOKEN_BYTES);
+    for (size_t i = 0; i < sizeof purpose; i++)
+        token[i] ^= (uint8_t)(purpose >> (CHAR_BIT * i));
+}
+
 /* The backend's configuration as a shrink has set it: for the slot's split, or else for the group. */
 static ProtobufCBinaryData config_of(const struct app_view *next, size_t slot)
 {
@@ -123,7 +135,6 @@ static struct slot_build describe_build(regroup_group *group, const struct app_v
     const Rg__View *source = next->source;
     const regroup_view *view = &next->slots[slot];
     ProtobufCBinaryData config = config_of(next, slot);
-    bool needs_network = *host && spans_nodes(view);
     bool waits_longer = group->options.given.wait_for_abort > 0;
     bool skips_the_wait = group->options.given.wait_for_abort < 0;
     struct slot_build request = {
@@ -134,7 +145,7 @@ static struct slot_build describe_build(regroup_group *group, const struct app_v
         .build.removed = plan->removed,
         .build.removed_count = plan->removed_count,
         .build.added_count = plan->added_count,
-        .build.host = needs_network ? host : "127.0.0.1",
+        .build.host = comm_host_for(view, host),
         .build.wait_for_abort = waits_longer,
         .build.overlap_abort = skips_the_wait,
         .build.cancel_fd = group->build_cancelled.fd,
@@ -144,9 +155,7 @@ static struct slot_build describe_build(regroup_group *group, const struct app_v
         .build.config = config.len != 0 ? config.data : NULL,
         .build.config_size = config.len,
     };
-    /* Each slot has a token of its own, so that no connection is taken for that of another slot. */
-    memcpy(request.build.token, source->token.data, sizeof request.build.token);
-    request.build.token[0] ^= (uint8_t)slot;
+    comm_token_for(next, slot, request.build.token);
     if (slot != GROUP_SLOT)
         snprintf(request.key_prefix, sizeof request.key_prefix, "%u.%d/", (uint8_t)slot, view->members[0].id);
     return request;

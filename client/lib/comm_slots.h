@@ -25,7 +25,15 @@ struct slot_build {
     char key_prefix[KEY_BYTES_MAX - REGROUP_KEY_MAX + 1]; /* keeps the keys of each subgroup apart */
 };
 
-/* All of these are unlocked. */
+/* The address to listen on for the members of this view: host if they span nodes, and otherwise loopback. */
+const char *comm_host_for(const regroup_view *view, const char *host);
+
+/* Each purpose has a token of its own, so that no connection is taken for one of another purpose. That of a
+ * slot is its number. */
+enum { TOKEN_FOR_TRANSFERS = 1 << 16 };
+void comm_token_for(const struct app_view *view, uint64_t purpose, uint8_t token[REGROUP_TOKEN_BYTES]);
+
+/* All of the rest are unlocked. */
 
 /* Has the backend make the slot's state, unless it has one. */
 regroup_result comm_slot_open(regroup_group *group, size_t slot);

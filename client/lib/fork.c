@@ -1,4 +1,4 @@
-/* A forked child must neither hide its parent's death, by holding the socket open, nor speak for it. */
+/* A forked child must neither hide its parent's death, by holding its sockets open, nor speak for it. */
 #include <unistd.h>
 
 #include "client/lib/group.h"
@@ -7,12 +7,12 @@ static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, regroup_group) groups; /* all of this process, under the mutex */
 
-static void lock(void)
+void fork_hold_off(void)
 {
     pthread_mutex_lock(&mutex);
 }
 
-static void unlock(void)
+void fork_allow(void)
 {
     pthread_mutex_unlock(&mutex);
 }
@@ -24,28 +24,29 @@ static void drop_in_child(void)
         group->is_forked = true;
         close(group->link.channel.fd);
         close(group->page_fd);
+        transfer_links_drop_in_child(&group->transfers.links);
     }
     LIST_INIT(&groups);
-    unlock();
+    fork_allow();
 }
 
 /* The mutex is held across the fork, so the child finds the list whole. */
 static void install_handlers(void)
 {
-    pthread_atfork(lock, unlock, drop_in_child);
+    pthread_atfork(fork_hold_off, fork_allow, drop_in_child);
 }
 
 void fork_register(regroup_group *group)
 {
     pthread_once(&once, install_handlers);
-    lock();
+    fork_hold_off();
     LIST_INSERT_HEAD(&groups, group, fork_entry);
-    unlock();
+    fork_allow();
 }
 
 void fork_unregister(regroup_group *group)
 {
-    lock();
+    fork_hold_off();
     LIST_REMOVE(group, fork_entry);
-    unlock();
+    fork_allow();
 }

@@ -2,6 +2,7 @@
 #include "client/lib/group.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -19,6 +20,7 @@ regroup_group *group_create(void)
     group->build_cancelled.fd = -1;
     group->store_backlog.fd = -1;
     group->shown_handles = group->handles[0];
+    transfers_init(&group->transfers);
     return group;
 }
 
@@ -59,6 +61,17 @@ bool group_open_descriptors(regroup_group *group)
            poll_flag_open(&group->build_cancelled) && poll_flag_open(&group->store_backlog);
 }
 
+int group_start_thread(regroup_group *group, pthread_t *thread, void *(*run)(void *group))
+{
+    /* The thread inherits the mask. */
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int error = pthread_create(thread, NULL, run, group);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return error;
+}
+
 void group_free(regroup_group *group)
 {
     channel_close(&group->link.channel);
@@ -70,6 +83,7 @@ void group_free(regroup_group *group)
     poll_flag_close(&group->step_over);
     poll_flag_close(&group->build_cancelled);
     poll_flag_close(&group->store_backlog);
+    poll_flag_close(&group->transfers.wakeup);
     member_free(&group->member);
     app_view_free(group->built);
     app_view_free(group->shown);

@@ -2,7 +2,8 @@
  *
  * Three kinds of thread share it. The application's drive the steps (step.c) and use the communicator
  * (operation.c). The link thread hears the daemon and beats (link.c). The builder thread aborts and builds
- * communicators (builder.c). Each takes the lock, calls the member, and wakes the others as it unlocks.
+ * communicators (builder.c). Each takes the lock, calls the member, and wakes the others as it unlocks. One
+ * more thread starts with the first transfer (transfers.h).
  *
  * "Locked" in a comment means that the caller holds the lock, and holds it again on return. */
 #ifndef CLIENT_LIB_GROUP_H
@@ -17,8 +18,10 @@
 #include "client/core/member.h"
 #include "client/lib/app_view.h"
 #include "client/lib/comm_slots.h"
+#include "client/lib/fork.h"
 #include "client/lib/options.h"
 #include "client/lib/poll_flag.h"
+#include "client/lib/transfers.h"
 #include "proto/channel.h"
 
 /* What the application's view pointer leads to. */
@@ -125,6 +128,9 @@ struct regroup_group {
     size_t shown_count;                /* how many views have been shown */
     uint64_t began_us;                 /* when the open round began */
 
+    /* transfer.c and transfer_thread.c */
+    struct transfers transfers;
+
     /* sync.c */
     const regroup_sync *sync; /* NULL unless one runs */
 
@@ -143,6 +149,9 @@ regroup_group *group_create(void);
 
 /* Makes the page and the poll flags. Sets errno if it fails. */
 bool group_open_descriptors(regroup_group *group);
+
+/* Runs run(group) on a thread that gets none of the application's signals. Gives 0 or an errno. */
+int group_start_thread(regroup_group *group, pthread_t *thread, void *(*run)(void *group));
 
 /* Its threads have ended, or never began. */
 void group_free(regroup_group *group);
@@ -252,9 +261,5 @@ void link_flush_store(regroup_group *group);
 /* The member's effects, whose context is the group. */
 void link_send_to_daemon(void *context, const Rg__ToDaemon *message);
 void link_hang_up(void *context);
-
-/* fork.c: a forked child drops the sockets of the registered groups. */
-void fork_register(regroup_group *group);
-void fork_unregister(regroup_group *group);
 
 #endif

@@ -212,7 +212,7 @@ static void *run(void *argument)
 
 int link_start_thread(regroup_group *group)
 {
-    int error = pthread_create(&group->link.thread, NULL, run, group);
+    int error = group_start_thread(group, &group->link.thread, run);
     group->link.is_started = error == 0;
     return error;
 }

@@ -1,6 +1,5 @@
 /* Coming and going: regroup_join, regroup_reserve and regroup_leave. */
 #include <errno.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -24,6 +23,7 @@ static void retire(regroup_group *group)
     link_hang_up(group);
     if (group->link.is_started)
         pthread_join(group->link.thread, NULL);
+    transfers_join_thread(group);
 
     group_lock(group);
     uint64_t deadline_us = deadline_in(STOP_TIMEOUT_S);
@@ -104,14 +104,9 @@ static regroup_result open_group(regroup_group *group, const regroup_options *op
 /* Locked. */
 static void start_threads(regroup_group *group)
 {
-    /* The threads inherit the mask, so none of the application's signals goes to them. */
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
     int error = builder_start_thread(group);
     if (error == 0)
         error = link_start_thread(group);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (error != 0) {
         errno = error;
         member_give_up(&group->member, REGROUP_FAILED, "cannot start the library's threads: %m");

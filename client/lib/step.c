@@ -9,17 +9,22 @@ enum { COMMIT_FLAGS = REGROUP_COMMIT_NO_ADVANCE | REGROUP_COMMIT_LOCAL };
 
 /* The commit. */
 
-/* Waits for the round's queued work. It returns with the lock held since that work ended, so that no other
- * thread can queue more before the vote. A failure sticks to the round, where the vote finds it. */
+/* Waits for the round's queued work and its transfers. It returns with the lock held since that work ended,
+ * so that no other thread can queue more before the vote. A failure sticks to the round, where the vote finds
+ * it. */
 static void finish_work_and_lock(regroup_group *group)
 {
-    if (operation_begin_last(group) != REGROUP_OK) {
+    if (operation_begin_last(group) == REGROUP_OK) {
+        regroup_result result = comm_slots_wait(group);
         group_lock(group);
-        return;
+        if (result == REGROUP_OK)
+            transfers_finish(group);
+        operation_end_locked(group, result);
+    } else {
+        group_lock(group);
     }
-    regroup_result result = comm_slots_wait(group);
-    group_lock(group);
-    operation_end_locked(group, result);
+    /* Only a round that has failed has any left, and those must let go of the application's memory. */
+    transfers_finish(group);
 }
 
 /* Locked. */
@@ -119,6 +124,9 @@ static void show_built_view(regroup_group *group)
 /* Locked. Gives REGROUP_INTERRUPTED if the round has to wait for a view. */
 static regroup_result open_round(regroup_group *group)
 {
+    /* The application need not commit a round that has failed. */
+    if (member_step_status(&group->member).result != REGROUP_OK)
+        transfers_finish(group);
     regroup_result result = splits_request(group);
     if (result)
         return result;

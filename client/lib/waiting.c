@@ -31,6 +31,8 @@ static void update_poll_flags(regroup_group *group)
     uint32_t building_epoch = group->builder.epoch;
     poll_flag_set(&group->build_cancelled,
                   building_epoch != 0 && member_build_is_cancelled(member, building_epoch));
+
+    transfers_update_wakeup(group);
 }
 
 /* So that an ordinary step never wakes the builder. */

@@ -35,7 +35,7 @@ Logging:
     newcomer's catching up each give an INFO record, which `logging.basicConfig(level=logging.INFO)` shows.
 """
 
-from regroup import store, tcp
+from regroup import store, tcp, transfer
 from regroup._native import VERSION
 from regroup.errors import Drained, Ended, Error, Excluded, Failed, Final, Interrupted, Invalid, Unavailable
 from regroup.group import Group, Subgroup
@@ -63,4 +63,5 @@ __all__ = [
     "join",
     "store",
     "tcp",
+    "transfer",
 ]

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from types import TracebackType
 from typing import TypeVar
 
+from regroup._joined import JoinedGroup
 from regroup._native import (
     Buffer,
     Pointer,
@@ -55,6 +56,7 @@ class Group:
         self.open_view: View | None = None
         self._handle = handle
         self._lifetime = Lifetime("this member has left")  # of the handle, and of its views
+        self._joined = JoinedGroup(handle, self._lifetime)
         self._needed_by_library = needed_by_library
         self._protected: dict[Pointer, Pointer] = {}  # the pinned buffers, by address
         self._around_commit: Callable[[], AbstractContextManager[None]] = nullcontext  # for regroup.torch
@@ -174,7 +176,7 @@ class Group:
             result = lib.regroup_commit(self._live_handle(), flags)
             if result != lib.REGROUP_INVALID:  # which may have left the step open
                 self.open_view = None
-            check(result)
+            self._check_and_release_buffers(result)
 
     @contextmanager
     def step(self, *, advance: bool = True, local: bool = False) -> Iterator[View]:
@@ -388,6 +390,7 @@ class Group:
         else:
             self.open_view = None
             self._protected.clear()
+            self._joined.end()
             atexit.unregister(self._leave_at_exit)
         check(result)
 
@@ -399,9 +402,16 @@ class Group:
         self._require_not_left()
         return self._handle
 
+    def _check_and_release_buffers(self, result: int) -> None:
+        """For a call that ends the transfers of a round or a sync."""
+        try:
+            check(result)
+        finally:
+            self._joined.release_buffers()
+
     def _begin(self, c_begin: Callable[[Pointer, Pointer], int]) -> View:
         pointer = ffi.new("const regroup_view **")
-        check(c_begin(self._live_handle(), pointer))
+        self._check_and_release_buffers(c_begin(self._live_handle(), pointer))
         previous = self.view
         view = read_view(pointer[0], self._lifetime, previous)
         self.view = view
