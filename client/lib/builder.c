@@ -171,6 +171,28 @@ static void stop(regroup_group *group)
     group_lock(group);
 }
 
+/* Frees the listed subgroups that were closed before the latest vote, while the commit waits. */
+static void free_closed_subgroups(regroup_group *group)
+{
+    struct member *member = &group->member;
+    size_t slots[REGROUP_SUBGROUPS_MAX];
+    size_t count = listed_slots_to_free(group, slots);
+    /* No begin can free it before this has ended. */
+    const struct app_view *view = group->shown;
+    group->builder.epoch = view->source->epoch;
+    group_unlock(group);
+    regroup_result result = comm_slots_free_listed(group, view, slots, count);
+    group_lock(group);
+    group->builder.epoch = 0;
+
+    member_build_awaits(member, "");
+    /* After any other failure, the slot's next build or the next view waits for the rest. */
+    if (result == REGROUP_FAILED)
+        member_resign(member, REGROUP_FAILED, regroup_last_error());
+    listed_note_freed(group);
+    group_announce(group);
+}
+
 static void probe(regroup_group *group)
 {
     operation_take_turn(group);
@@ -191,6 +213,8 @@ static void *run(void *argument)
     while (!member_is_out(member) || member_is_in_operation(member)) {
         if (member_take_probe(member) && group->backend.probe)
             probe(group);
+        else if (group->listed.freeing_count > 0)
+            free_closed_subgroups(group);
         else if (member_abort_is_held_up(member))
             abort_early(group);
         else if (member_stop_is_due(member))

@@ -11,14 +11,18 @@
 #include "proto/transitions.h"
 
 static const state_set comm_slot_transitions[] = {
-    /* The join, or a split's first build. */
+    /* The join, or a subgroup's first build. */
     [COMM_SLOT_UNOPENED] = TO(COMM_SLOT_EMPTY),
     /* A build starts. */
-    [COMM_SLOT_EMPTY] = TO(COMM_SLOT_LIVE),
+    [COMM_SLOT_EMPTY] = TO(COMM_SLOT_BUILDING),
+    /* It ends, with any result. */
+    [COMM_SLOT_BUILDING] = TO(COMM_SLOT_LIVE),
     /* A build replaces the communicator; the backend releases it; a backend that cannot do so stops it. */
-    [COMM_SLOT_LIVE] = TO(COMM_SLOT_LIVE) | TO(COMM_SLOT_RELEASED) | TO(COMM_SLOT_EMPTY),
-    /* A build waits for the old kernels; a stop does. */
-    [COMM_SLOT_RELEASED] = TO(COMM_SLOT_LIVE) | TO(COMM_SLOT_EMPTY),
+    [COMM_SLOT_LIVE] = TO(COMM_SLOT_BUILDING) | TO(COMM_SLOT_RELEASED) | TO(COMM_SLOT_EMPTY),
+    /* A build waits for the old kernels; a drain does; a stop does. */
+    [COMM_SLOT_RELEASED] = TO(COMM_SLOT_BUILDING) | TO(COMM_SLOT_DRAINED) | TO(COMM_SLOT_EMPTY),
+    /* Another listed subgroup takes the slot; a stop waits for the freeing. */
+    [COMM_SLOT_DRAINED] = TO(COMM_SLOT_BUILDING) | TO(COMM_SLOT_EMPTY),
 };
 
 static void move_slot(struct comm_slot *slot, enum comm_slot_stage stage)
@@ -129,32 +133,43 @@ static ProtobufCBinaryData config_of(const struct app_view *next, size_t slot)
     return next->source->settings->backend_config;
 }
 
-static struct slot_build describe_build(regroup_group *group, const struct app_view *next, size_t slot,
-                                        const struct slot_plan *plan, const char *host)
+static void set_config(regroup_build *build, ProtobufCBinaryData config)
 {
-    const Rg__View *source = next->source;
-    const regroup_view *view = &next->slots[slot];
-    ProtobufCBinaryData config = config_of(next, slot);
+    build->config = config.len != 0 ? config.data : NULL;
+    build->config_size = config.len;
+}
+
+struct slot_build comm_describe_fresh_build(regroup_group *group, const struct app_view *view,
+                                            const regroup_view *members, const char *host)
+{
     bool waits_longer = group->options.given.wait_for_abort > 0;
     bool skips_the_wait = group->options.given.wait_for_abort < 0;
     struct slot_build request = {
         .group = group,
-        .build.epoch = view->epoch,
-        .build.rank = view->rank,
-        .build.size = view->size,
-        .build.removed = plan->removed,
-        .build.removed_count = plan->removed_count,
-        .build.added_count = plan->added_count,
-        .build.host = comm_host_for(view, host),
+        .build.epoch = members->epoch,
+        .build.rank = members->rank,
+        .build.size = members->size,
+        .build.host = comm_host_for(members, host),
         .build.wait_for_abort = waits_longer,
         .build.overlap_abort = skips_the_wait,
         .build.cancel_fd = group->build_cancelled.fd,
-        .build.timeout_ms = source->settings->rebuild_timeout_ms,
-        .build.idle = source->graceful,
-        .build.stream_priority = view->stream_priority,
-        .build.config = config.len != 0 ? config.data : NULL,
-        .build.config_size = config.len,
+        .build.timeout_ms = view->source->settings->rebuild_timeout_ms,
+        .build.idle = view->source->graceful,
+        .build.stream_priority = members->stream_priority,
     };
+    set_config(&request.build, config_of(view, GROUP_SLOT));
+    return request;
+}
+
+static struct slot_build describe_build(regroup_group *group, const struct app_view *next, size_t slot,
+                                        const struct slot_plan *plan, const char *host)
+{
+    const regroup_view *view = &next->slots[slot];
+    struct slot_build request = comm_describe_fresh_build(group, next, view, host);
+    request.build.removed = plan->removed;
+    request.build.removed_count = plan->removed_count;
+    request.build.added_count = plan->added_count;
+    set_config(&request.build, config_of(next, slot));
     comm_token_for(next, slot, request.build.token);
     if (slot != GROUP_SLOT)
         snprintf(request.key_prefix, sizeof request.key_prefix, "%u.%d/", (uint8_t)slot, view->members[0].id);
@@ -171,7 +186,7 @@ static void interrupt_slot(regroup_group *group, size_t slot, const regroup_buil
 
 void comm_slots_interrupt(regroup_group *group, size_t first_slot)
 {
-    for (size_t slot = first_slot; slot < COMM_SLOTS_MAX; slot++)
+    for (size_t slot = first_slot; slot < ALL_SLOTS_MAX; slot++)
         interrupt_slot(group, slot, NULL);
 }
 
@@ -211,24 +226,51 @@ static void release(regroup_group *group, struct comm_slot *slot)
 /* For where no build follows that would wait for the kernels. */
 static void finish_release(regroup_group *group, struct comm_slot *slot)
 {
-    if (slot->stage != COMM_SLOT_RELEASED)
+    if (slot->stage != COMM_SLOT_RELEASED && slot->stage != COMM_SLOT_DRAINED)
         return;
     group->backend.stop(slot->state);
     move_slot(slot, COMM_SLOT_EMPTY);
 }
 
+/* The same while the member goes on, so that it must know the kernels to have ended. */
+static regroup_result drain(regroup_group *group, const struct app_view *view, struct comm_slot *slot)
+{
+    if (slot->stage != COMM_SLOT_RELEASED)
+        return REGROUP_OK;
+    if (!group->backend.drain) {
+        finish_release(group, slot);
+        return REGROUP_OK;
+    }
+    struct slot_build request = comm_describe_fresh_build(group, view, &view->slots[GROUP_SLOT], "");
+    regroup_result result = group->backend.drain(slot->state, &request.build);
+    if (result == REGROUP_OK)
+        move_slot(slot, COMM_SLOT_DRAINED);
+    return result;
+}
+
+regroup_result comm_slots_free_listed(regroup_group *group, const struct app_view *view, const size_t *slots,
+                                      size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        release(group, &group->slots[slots[i]]);
+    regroup_result result = REGROUP_OK;
+    for (size_t i = 0; i < count && result == REGROUP_OK; i++)
+        result = drain(group, view, &group->slots[slots[i]]);
+    return result;
+}
+
 void comm_slots_stop(regroup_group *group)
 {
     /* All are released before any is waited for, since a kernel can stand behind one of another slot. */
-    for (size_t slot = 0; slot < COMM_SLOTS_MAX; slot++)
+    for (size_t slot = 0; slot < ALL_SLOTS_MAX; slot++)
         release(group, &group->slots[slot]);
-    for (size_t slot = 0; slot < COMM_SLOTS_MAX; slot++)
+    for (size_t slot = 0; slot < ALL_SLOTS_MAX; slot++)
         finish_release(group, &group->slots[slot]);
 }
 
 void comm_slots_close(regroup_group *group)
 {
-    for (size_t slot = 0; slot < COMM_SLOTS_MAX; slot++)
+    for (size_t slot = 0; slot < ALL_SLOTS_MAX; slot++)
         if (group->slots[slot].stage != COMM_SLOT_UNOPENED)
             group->backend.close(group->slots[slot].state);
 }
@@ -246,26 +288,50 @@ regroup_result comm_slot_open(regroup_group *group, size_t slot)
     return result;
 }
 
-static regroup_result build_slot(regroup_group *group, struct app_view *next, size_t slot,
-                                 const struct slot_plan *plan, const char *host)
+/* Gives the view its communicator. */
+static regroup_result run_build(regroup_group *group, size_t slot, const struct slot_build *request,
+                                regroup_view *view)
 {
     regroup_result result = comm_slot_open(group, slot);
     if (result)
         return result;
-    move_slot(&group->slots[slot], COMM_SLOT_LIVE);
     void *state = group->slots[slot].state;
-    struct slot_build request = describe_build(group, next, slot, plan, host);
-
-    member_build_stopped(&group->member, 0); /* until this slot too waits only for other members */
     void *comm = NULL;
-    result = group->backend.build(state, &request.build, &comm);
+    move_slot(&group->slots[slot], COMM_SLOT_BUILDING);
+    result = group->backend.build(state, &request->build, &comm);
+    if (result == REGROUP_OK) {
+        view->comm = comm;
+        view->stream = group->backend.stream ? group->backend.stream(state) : NULL;
+    }
+    move_slot(&group->slots[slot], COMM_SLOT_LIVE);
+    return result;
+}
+
+/* An interrupt skips the slot while it is built. That misses no kernel: the subgroup has none yet, and gets
+ * none once a later view is stored. */
+regroup_result comm_slot_build_listed(regroup_group *group, size_t slot, const struct slot_build *request,
+                                      regroup_view *view)
+{
+    if (group->backend.prepare_thread) {
+        regroup_result result = group->backend.prepare_thread(group->slots[GROUP_SLOT].state);
+        if (result)
+            return result;
+    }
+    group->slots[slot].view = view;
+    group->slots[slot].is_used = false;
+    return run_build(group, slot, request, view);
+}
+
+static regroup_result build_slot(regroup_group *group, struct app_view *next, size_t slot,
+                                 const struct slot_plan *plan, const char *host)
+{
+    struct slot_build request = describe_build(group, next, slot, plan, host);
+    regroup_view *view = &next->slots[slot];
+    member_build_stopped(&group->member, 0); /* until this slot too waits only for other members */
+    regroup_result result = run_build(group, slot, &request, view);
     if (result)
         return result;
     member_build_stopped(&group->member, next->source->epoch);
-
-    regroup_view *view = &next->slots[slot];
-    view->comm = comm;
-    view->stream = group->backend.stream ? group->backend.stream(state) : NULL;
     view->shrunk = plan->removed_count > 0;
     view->grown = plan->added_count > 0;
     return REGROUP_OK;
@@ -290,6 +356,20 @@ static regroup_result follow_plan(regroup_group *group, const struct app_view *p
     return build_slot(group, next, slot, plan, host);
 }
 
+/* The listed subgroups end with their view, and no build follows that would wait for their kernels. */
+static regroup_result drain_listed(regroup_group *group, const struct app_view *next)
+{
+    for (size_t slot = FIRST_LISTED_SLOT; slot < ALL_SLOTS_MAX; slot++) {
+        if (group->slots[slot].stage != COMM_SLOT_RELEASED)
+            continue;
+        member_build_stopped(&group->member, 0);
+        regroup_result result = drain(group, next, &group->slots[slot]);
+        if (result)
+            return result;
+    }
+    return REGROUP_OK;
+}
+
 regroup_result comm_slots_build(regroup_group *group, const struct app_view *previous, struct app_view *next,
                                 const char *host)
 {
@@ -304,11 +384,15 @@ regroup_result comm_slots_build(regroup_group *group, const struct app_view *pre
         if (slot != GROUP_SLOT && starts_afresh)
             release(group, &group->slots[slot]);
     }
+    for (size_t slot = FIRST_LISTED_SLOT; slot < ALL_SLOTS_MAX; slot++)
+        release(group, &group->slots[slot]);
     for (size_t slot = 0; slot < slot_count; slot++) {
         if (result == REGROUP_OK)
             result = follow_plan(group, previous, next, slot, &plans[slot], host);
         free(plans[slot].removed);
     }
+    if (result == REGROUP_OK)
+        result = drain_listed(group, next);
     if (result == REGROUP_OK)
         member_build_stopped(&group->member, next->source->epoch);
     return result;
@@ -318,8 +402,10 @@ regroup_result comm_slots_build(regroup_group *group, const struct app_view *pre
 
 regroup_result comm_slots_probe(regroup_group *group, bool *work_is_queued)
 {
-    for (size_t slot = 0; slot < COMM_SLOTS_MAX; slot++) {
-        if (group->slots[slot].stage != COMM_SLOT_LIVE)
+    for (size_t slot = 0; slot < ALL_SLOTS_MAX; slot++) {
+        /* A probe can take a while, and of some dozen listed subgroups a round may use only a few. */
+        bool is_idle = slot >= FIRST_LISTED_SLOT && !group->slots[slot].is_used;
+        if (group->slots[slot].stage != COMM_SLOT_LIVE || is_idle)
             continue;
         bool is_queued = false;
         regroup_result result = group->backend.probe(group->slots[slot].state, &is_queued);
@@ -335,11 +421,12 @@ regroup_result comm_slots_wait(regroup_group *group)
 {
     if (!group->backend.wait)
         return REGROUP_OK;
-    for (size_t slot = 0; slot < group->shown->slot_count; slot++) {
+    for (size_t slot = 0; slot < ALL_SLOTS_MAX; slot++) {
         if (group->slots[slot].stage != COMM_SLOT_LIVE)
             continue;
-        regroup_result result =
-            group->backend.wait(group->slots[slot].state, &group->shown_handles[slot].view);
+        const regroup_view *view =
+            slot < FIRST_LISTED_SLOT ? &group->shown_handles[slot].view : group->slots[slot].view;
+        regroup_result result = group->backend.wait(group->slots[slot].state, view);
         if (result)
             return result;
     }

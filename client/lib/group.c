@@ -13,6 +13,7 @@ regroup_group *group_create(void)
     if (!group)
         return NULL;
     pthread_mutex_init(&group->lock, NULL);
+    pthread_cond_init(&group->opener.wakeup, NULL);
     group->page_fd = -1;
     group->link.channel.fd = -1;
     group->view_ready.fd = -1;
@@ -85,9 +86,11 @@ void group_free(regroup_group *group)
     poll_flag_close(&group->store_backlog);
     poll_flag_close(&group->transfers.wakeup);
     member_free(&group->member);
+    listed_forget_view(group);
     app_view_free(group->built);
     app_view_free(group->shown);
     free(group->protected_state.regions);
+    pthread_cond_destroy(&group->opener.wakeup);
     pthread_mutex_destroy(&group->lock);
     free(group);
 }

@@ -2,8 +2,8 @@
  *
  * Three kinds of thread share it. The application's drive the steps (step.c) and use the communicator
  * (operation.c). The link thread hears the daemon and beats (link.c). The builder thread aborts and builds
- * communicators (builder.c). Each takes the lock, calls the member, and wakes the others as it unlocks. One
- * more thread starts with the first transfer (transfers.h).
+ * communicators (builder.c). Each takes the lock, calls the member, and wakes the others as it unlocks. Two
+ * more threads start at first use: one for transfers (transfers.h), and one that opens subgroups (opener.c).
  *
  * "Locked" in a comment means that the caller holds the lock, and holds it again on return. */
 #ifndef CLIENT_LIB_GROUP_H
@@ -19,6 +19,7 @@
 #include "client/lib/app_view.h"
 #include "client/lib/comm_slots.h"
 #include "client/lib/fork.h"
+#include "client/lib/listed.h"
 #include "client/lib/options.h"
 #include "client/lib/poll_flag.h"
 #include "client/lib/transfers.h"
@@ -34,6 +35,14 @@ struct view_handle {
 static inline const struct view_handle *view_handle_of(const regroup_view *view)
 {
     return (const struct view_handle *)view;
+}
+
+/* The application may still hold an old handle. Its numbers stay, and its pointers must not dangle. */
+static inline void view_handle_retire(struct view_handle *handle)
+{
+    const regroup_view *old = &handle->view;
+    handle->view = (regroup_view){
+        .epoch = old->epoch, .step = old->step, .rank = old->rank, .size = old->size, .stream = old->stream};
 }
 
 /* NULL for NULL. */
@@ -82,7 +91,7 @@ struct regroup_group {
     bool is_forked; /* this is a child's copy, in which nothing below may be touched */
 
     /* comm_slots.c. They are the builder's, and between builds of whoever is in an operation. */
-    struct comm_slot slots[COMM_SLOTS_MAX];
+    struct comm_slot slots[ALL_SLOTS_MAX];
 
     /* These belong to the thread that drives the group. */
     uint64_t phase; /* the non-step rounds since the last step */
@@ -127,6 +136,11 @@ struct regroup_group {
     struct view_handle *shown_handles; /* the row of the shown view, by slot */
     size_t shown_count;                /* how many views have been shown */
     uint64_t began_us;                 /* when the open round began */
+
+    /* listed.c and opener.c */
+    struct listed_subgroups listed;
+    struct view_handle listed_handles[LISTED_HANDLES_KEPT];
+    struct opener opener;
 
     /* transfer.c and transfer_thread.c */
     struct transfers transfers;
@@ -195,6 +209,9 @@ bool group_wait_until(regroup_group *group, uint64_t deadline_us);
 void group_wait_as_builder(regroup_group *group);
 bool group_wait_as_builder_until(regroup_group *group, uint64_t deadline_us);
 
+/* And for the opener, which waits for the same news as the application and runs no callback either. */
+void group_wait_as_opener(regroup_group *group);
+
 /* Locked. Runs options.cancelled if that is due, and returns whether it has released the lock to do so. */
 bool group_poll_cancel(regroup_group *group);
 
@@ -217,7 +234,7 @@ regroup_result operation_begin_last(regroup_group *group);
 /* Locked. As regroup_operation_end. */
 regroup_result operation_end_locked(regroup_group *group, regroup_result result);
 
-/* Whether the view is one that a begin gave, of any epoch, and not that of a callback. */
+/* Whether the view is one that a begin or an open gave, of any epoch, and not that of a callback. */
 bool operation_knows_view(const regroup_group *group, const regroup_view *view);
 
 /* Locked. Makes a failure that regroup_fail has described stick to the step. Gives what stuck, which may be

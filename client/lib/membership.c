@@ -38,6 +38,7 @@ static void retire(regroup_group *group)
     if (stage == BUILDER_ENDED)
         pthread_join(group->builder.thread, NULL);
 
+    opener_end(group);
     comm_slots_close(group);
     fork_unregister(group);
     group_free(group);

@@ -15,7 +15,8 @@ static bool step_can_commit(const regroup_group *group)
 /* A callback's view is a handle too, but lies elsewhere. */
 bool operation_knows_view(const regroup_group *group, const regroup_view *view)
 {
-    return (uintptr_t)view - (uintptr_t)group->handles < sizeof group->handles;
+    return (uintptr_t)view - (uintptr_t)group->handles < sizeof group->handles ||
+           (uintptr_t)view - (uintptr_t)group->listed_handles < sizeof group->listed_handles;
 }
 
 /* Turns. */
@@ -81,7 +82,13 @@ static void enter(regroup_group *group)
 static regroup_result check_collective(const regroup_group *group, const struct view_handle *handle,
                                        const char *backend_name)
 {
-    if (handle != &group->shown_handles[handle->slot])
+    bool is_listed = handle->slot >= FIRST_LISTED_SLOT;
+    if (is_listed && !listed_is_open(group, handle))
+        return regroup_fail(
+            REGROUP_INVALID, "a collective was given a subgroup of epoch %" PRIu64 ", which %s",
+            handle->view.epoch,
+            member_is_in_epoch(&group->member, (uint32_t)handle->view.epoch) ? "is closed" : "has ended");
+    if (!is_listed && handle != &group->shown_handles[handle->slot])
         return regroup_fail(REGROUP_INVALID,
                             "a collective was given a view of epoch %" PRIu64
                             " that is not the one of the latest begin",
@@ -119,6 +126,7 @@ static regroup_result begin_collective(regroup_group *group, const struct view_h
     note_missing_description(group);
     group->operation.owes_description = handle->slot == GROUP_SLOT;
     enter(group);
+    group->slots[handle->slot].is_used = true;
     *state = group->slots[handle->slot].state;
     return REGROUP_OK;
 }

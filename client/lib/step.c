@@ -44,7 +44,13 @@ static struct call_outcome commit_round(regroup_group *group, unsigned flags)
     /* A release, the next view or the member's exit ends the vote. */
     while (member_round(member)->stage == ROUND_VOTING)
         group_wait(group);
-    return member_close_round(member);
+    struct call_outcome outcome = member_close_round(member);
+
+    /* A vote that a view has decided was not released, and that view's build frees the subgroups anyway. */
+    bool was_voted = outcome.result == REGROUP_OK && !(flags & REGROUP_COMMIT_LOCAL);
+    if (was_voted && member_is_in_epoch(member, member_round(member)->epoch))
+        listed_free_closed(group);
+    return outcome;
 }
 
 /* Those that a failure finds behind must be able to catch up. Within a unit, they may have nobody to catch up
@@ -96,20 +102,13 @@ regroup_result regroup_commit(regroup_group *group, unsigned flags)
 
 /* The begin. */
 
-/* The application may still hold an old handle. Its numbers stay, and its pointers must not dangle. */
-static void retire_handle(struct view_handle *handle)
-{
-    const regroup_view *old = &handle->view;
-    handle->view = (regroup_view){
-        .epoch = old->epoch, .step = old->step, .rank = old->rank, .size = old->size, .stream = old->stream};
-}
-
 /* Locked. */
 static void show_built_view(regroup_group *group)
 {
     if (group->shown) {
         for (size_t slot = 0; slot < group->shown->slot_count; slot++)
-            retire_handle(&group->shown_handles[slot]);
+            view_handle_retire(&group->shown_handles[slot]);
+        listed_forget_view(group);
         app_view_free(group->shown);
     }
     group->shown = group->built;
@@ -142,6 +141,7 @@ static regroup_result open_round(regroup_group *group)
         group->shown_handles[slot].view.step = round_count_steps(round->from);
         group->shown_handles[slot].view.phase = group->phase;
     }
+    listed_begin_round(group);
     group->began_us = monotonic_us();
     return REGROUP_OK;
 }

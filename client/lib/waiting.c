@@ -40,7 +40,8 @@ static bool builder_has_news(const regroup_group *group)
 {
     const struct member *member = &group->member;
     return member_is_out(member) || group->builder.epoch != 0 || member_build_is_due(member) ||
-           member_abort_is_held_up(member) || member_stop_is_due(member) || member_probe_is_due(member);
+           member_abort_is_held_up(member) || member_stop_is_due(member) || member_probe_is_due(member) ||
+           group->listed.freeing_count > 0;
 }
 
 /* The events that have been signalled and have sleepers to wake. Each may be NULL. */
@@ -174,4 +175,10 @@ bool group_wait_as_builder_until(regroup_group *group, uint64_t deadline_us)
 void group_wait_as_builder(regroup_group *group)
 {
     group_wait_as_builder_until(group, NO_DEADLINE);
+}
+
+void group_wait_as_opener(regroup_group *group)
+{
+    struct futex_event *event = &group->page->wakeup;
+    sleep_on(group, event, futex_event_count(event), NO_DEADLINE);
 }

@@ -1,8 +1,12 @@
 /* What a communication library implements to run under regroup, and what regroup offers it.
  *
  * regroup never runs an operation while build, stop or close runs, nor two of those at once, so only
- * interrupt needs a lock. The group and each of its splits have a state of their own. A function that fails
- * says why with regroup_fail. */
+ * interrupt needs a lock. The group and each of its subgroups have a state of their own. A function that
+ * fails says why with regroup_fail.
+ *
+ * A subgroup of <regroup/subgroup.h> is built inside a round, always afresh, and on a thread of its own. The
+ * work of other states may be queued meanwhile, and interrupt may run on them. The end of the round cancels
+ * that build. Once such a subgroup has been released or stopped, its state may be given to another. */
 #ifndef REGROUP_BACKEND_H
 #define REGROUP_BACKEND_H
 
@@ -45,7 +49,8 @@ struct regroup_backend {
     const char *name;   /* founders must agree on it */
 
     /* Sets *state, which every other function is given. For the group it runs in regroup_join, on the
-     * caller's thread. For a split it runs on the builder thread, after the group's own build. */
+     * caller's thread. For a split it runs on the builder thread, after the group's own build. For any other
+     * subgroup it runs after prepare_thread. */
     regroup_result (*open)(const regroup_backend *backend, void **state);
 
     /* Whether build can shrink a parent. */
@@ -66,7 +71,8 @@ struct regroup_backend {
     regroup_result (*probe)(void *state, bool *queued);
 
     /* Runs on the builder thread once a stored view has left this member out: stops and frees the
-     * communicator. Without such a view it is never called. */
+     * communicator. Without such a view it is called only for a subgroup that has ended, in place of
+     * release or drain. */
     void (*stop)(void *state);
 
     /* Frees the state. A communicator that was not stopped is leaked if ending it could corrupt a peer. */
@@ -81,9 +87,9 @@ struct regroup_backend {
     /* Whether build can grow a parent. */
     bool (*can_grow)(void *state);
 
-    /* Runs on the builder thread for each split, before any build of the view: starts to stop the
-     * communicator, and does not wait. The next build on this state starts afresh. Without it, stop is
-     * called. */
+    /* Runs on the builder thread for each subgroup, before any build of the view, or once a vote has shown
+     * that all members are done with one that is closed: starts to stop the communicator, and does not wait.
+     * The next build on this state starts afresh. Without it, stop is called. */
     void (*release)(void *state);
 
     /* Runs in an operation: sends or receives the application's memory, once all its queued work has ended,
@@ -107,6 +113,15 @@ struct regroup_backend {
      * must wait for nothing that this work could hold up. If shrink is set, that is the build which follows.
      * If not, it may run beside an operation that does not end, and more than once. */
     void (*interrupt)(void *state, const regroup_build *shrink);
+
+    /* Runs on the builder thread after release, where no build follows on this state. Waits as build would
+     * for the released communicator, nothing of which may write to the application's memory after REGROUP_OK.
+     * Of the request, only the epoch, the cancelling and the times apply. Without it, stop is called. */
+    regroup_result (*drain)(void *state, const regroup_build *build);
+
+    /* Runs with the group's state, on a thread that is about to open or build a subgroup inside a round:
+     * gives that thread what open needs, such as the device. It may run beside interrupt. */
+    regroup_result (*prepare_thread)(void *state);
 };
 
 /* Sets this thread's last result and error, and returns result. */

@@ -161,6 +161,8 @@ static const regroup_backend backend_functions = {
     .export_config = export_config,
     .can_share_gpu = can_share_gpu,
     .interrupt = nccl_interrupt,
+    .drain = nccl_drain,
+    .prepare_thread = nccl_prepare_thread,
 };
 
 /* NULL if memory is short. */

@@ -1,5 +1,7 @@
-/* The calls by which the library ends one communicator and has the next one built: interrupt, build, release
- * and stop. All run on the builder thread, and only they carry the permission to abort or to free (rule 5).
+/* The calls by which the library ends one communicator and has the next one built: interrupt, build, release,
+ * drain and stop. Only they carry the permission to abort or to free (rule 5). All run on the builder thread,
+ * but for the build of a subgroup inside a round, whose thread counts as the builder for that state
+ * meanwhile.
  *
  * After a failure the library calls interrupt, then options.view_ending, and then build. */
 #include <assert.h>
@@ -91,18 +93,32 @@ static regroup_result build_communicator(struct nccl_state *state, const regroup
     return nccl_build_by_init(state, build);
 }
 
-regroup_result nccl_build(void *argument, const regroup_build *build, void **comm)
+regroup_result nccl_prepare_thread(void *argument)
 {
-    struct nccl_state *state = argument;
+    const struct nccl_state *state = argument;
     int selected = cuda_prepare_thread(&state->cuda, state->context);
     if (selected != ABI_CUDA_SUCCESS)
         return cuda_fail(&state->cuda, "selecting the device", selected);
-    state->has_connected = false;
+    return REGROUP_OK;
+}
+
+static void set_time_limits(struct nccl_state *state, const regroup_build *build)
+{
     state->reaper.rebuild_timeout_ms = build->timeout_ms;
     state->abort_wait_ms = choose_abort_wait_ms(state, build);
+}
+
+regroup_result nccl_build(void *argument, const regroup_build *build, void **comm)
+{
+    struct nccl_state *state = argument;
+    regroup_result result = nccl_prepare_thread(state);
+    if (result != REGROUP_OK)
+        return result;
+    state->has_connected = false;
+    set_time_limits(state, build);
 
     set_permission(state, TEARDOWN_MAY_FREE);
-    regroup_result result = build_communicator(state, build);
+    result = build_communicator(state, build);
     graph_tracker_expire(&state->graphs);
     if (result == REGROUP_OK) {
         assert(state->current->phase == COMMUNICATOR_READY);
@@ -123,6 +139,21 @@ void nccl_release(void *argument)
     nccl_retire_current(state);
     set_permission(state, TEARDOWN_FORBIDDEN);
     state->view = NULL;
+}
+
+/* These are the waits of an init, without the init. */
+regroup_result nccl_drain(void *argument, const regroup_build *build)
+{
+    struct nccl_state *state = argument;
+    assert(!state->current);
+    set_time_limits(state, build);
+    regroup_result result = nccl_build_drain_streams(state, build);
+    if (result == REGROUP_OK)
+        result = nccl_build_await_aborts(state, build);
+    if (result == REGROUP_OK)
+        result = nccl_build_await_untracked_kernels(state, build);
+    graph_tracker_expire(&state->graphs);
+    return step_streams_prefer_sticky_error(&state->streams, result);
 }
 
 void nccl_stop(void *argument)

@@ -1,4 +1,4 @@
-/* The NCCL backend's state for one group or split, and the functions that its files offer each other.
+/* The NCCL backend's state for one group or subgroup, and the functions that its files offer each other.
  *
  * The state has no lock, because the library runs operations, probes and builds one at a time. The exception
  * is nccl_interrupt, which can run beside an operation: communicator.h says how that is made safe.
@@ -41,7 +41,7 @@ struct nccl_state {
     int device;           /* the ordinal of that context's device */
     char pci_address[32]; /* of that device, or empty */
 
-    /* Written by the builder thread. */
+    /* Written by builds, and by the builder thread. */
     enum teardown_permission permission;
     struct nccl_config config;         /* for the next communicator */
     struct nccl_communicator *current; /* NULL once it has been retired, until the next is made */
@@ -94,6 +94,8 @@ regroup_result nccl_copy(void *argument, const regroup_view *view, void *address
 void nccl_interrupt(void *argument, const regroup_build *shrink);
 regroup_result nccl_build(void *argument, const regroup_build *build, void **comm);
 void nccl_release(void *argument);
+regroup_result nccl_drain(void *argument, const regroup_build *build);
+regroup_result nccl_prepare_thread(void *argument);
 void nccl_stop(void *argument);
 
 /* The functions of <regroup/nccl.h>, in the types of abi.h, since that header includes NCCL's own. */

@@ -35,7 +35,7 @@ Logging:
     newcomer's catching up each give an INFO record, which `logging.basicConfig(level=logging.INFO)` shows.
 """
 
-from regroup import store, tcp, transfer
+from regroup import store, subgroups, tcp, transfer
 from regroup._native import VERSION
 from regroup.errors import Drained, Ended, Error, Excluded, Failed, Final, Interrupted, Invalid, Unavailable
 from regroup.group import Group, Subgroup
@@ -62,6 +62,7 @@ __all__ = [
     "View",
     "join",
     "store",
+    "subgroups",
     "tcp",
     "transfer",
 ]

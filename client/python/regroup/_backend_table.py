@@ -52,7 +52,7 @@ class _BackendTable:
         self.pointer = ffi.new("regroup_backend *", self._fields)
 
     def open(self, table: Pointer, state: Pointer) -> int:
-        if self._is_open:  # the library opens a backend once more for each split
+        if self._is_open:  # the library opens a backend once more for each subgroup
             refusal = Invalid(f"the {self._backend.name} backend has no subgroups")
             return set_last_error(lib.REGROUP_FAILED, refusal)
         self._is_open = True

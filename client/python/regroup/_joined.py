@@ -1,6 +1,7 @@
 """What this package keeps for each group that it has joined, for the calls that are given only a view."""
 
 import threading
+import weakref
 
 from regroup._native import Pointer, ffi, lib
 from regroup.errors import Invalid
@@ -20,7 +21,12 @@ class JoinedGroup:
         self._address = _address_of(handle)
         self._lock = threading.Lock()
         self._transferred: list[Pointer] = []  # the pinned buffers that the library may still use
+        self._subgroups: weakref.WeakSet[Lifetime] = weakref.WeakSet()
         _groups[self._address] = self
+
+    def add_subgroup(self, lifetime: Lifetime) -> None:
+        """Has the lifetime of a subgroup's view end with the group's."""
+        self._subgroups.add(lifetime)
 
     def keep_buffer(self, data: Pointer) -> None:
         """Call it once the buffer's transfer has started, so that the library's count covers it."""
@@ -42,6 +48,8 @@ class JoinedGroup:
         if _groups.get(self._address) is self:
             del _groups[self._address]
         self._transferred = []
+        for lifetime in list(self._subgroups):
+            lifetime.is_alive = False
 
 
 # By the address of the handle, which is also what regroup_operation_owner gives for each of its views.
