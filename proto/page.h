@@ -21,6 +21,9 @@ enum { EPOCH_BITS = 24, EPOCH_MAX = (1 << EPOCH_BITS) - 1 };
  * protected sizes. */
 enum { LAYOUT_UNDECLARED, LAYOUT_UNPROTECTED, LAYOUT_STATELESS };
 
+/* The hash for a member with a sync callback, and nothing protected. */
+#define LAYOUT_CALLBACK_ONLY (UINT64_C(1) << 63 | 1)
+
 /* How far a member has come, and whether it may go on. It changes only as a whole, by compare-and-swap. */
 struct commit_state {
     uint32_t epoch;       /* of the installed view; 0 before the first */

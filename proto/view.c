@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/buddies.h"
 #include "proto/page.h"
 
 static bool settings_are_sound(const Rg__Settings *settings)
@@ -41,7 +42,7 @@ bool view_is_sound(const Rg__View *view)
     for (size_t i = 0; i < view->n_splits; i++)
         if (!split_is_sound(view->splits[i]))
             return false;
-    return true;
+    return view->is_difference || buddies_are_sound(view);
 }
 
 int view_rank_of(const Rg__View *view, uint32_t id)
@@ -92,6 +93,8 @@ bool view_is_held_by(const Rg__View *view, const Rg__Member *member)
 
 bool view_owes_sync(const Rg__View *view)
 {
+    if (view->owes_copies)
+        return true;
     for (size_t rank = 0; rank < view->n_members; rank++)
         if (!view_is_held_by(view, view->members[rank]))
             return true;

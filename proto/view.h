@@ -40,7 +40,8 @@ const Rg__Departure *view_departure_of(const Rg__View *view, uint32_t id);
 /* Whether the member holds the state of the view's step. */
 bool view_is_held_by(const Rg__View *view, const Rg__Member *member);
 
-/* Whether some member does not hold it, so that the view starts with a sync (rule 7). */
+/* Whether the view starts with a sync (rule 7): some member does not hold that state, or the buddies have
+ * their copies to restore. */
 bool view_owes_sync(const Rg__View *view);
 
 /* NULL if there is none of this name. */

@@ -69,6 +69,18 @@ int ranks_of_sync(const Rg__View *view, size_t unit, int rank, int *receivers, i
     return rank;
 }
 
+bool ranks_hold_every_offset(const Rg__View *view, size_t unit)
+{
+    for (size_t offset = 0; offset < unit; offset++) {
+        size_t rank = offset;
+        while (rank < view->n_members && !is_holder(view, rank))
+            rank += unit;
+        if (rank >= view->n_members)
+            return false;
+    }
+    return true;
+}
+
 int ranks_removed(const regroup_view *parent, const regroup_view *next, int *removed)
 {
     int kept = 0;

@@ -16,6 +16,9 @@ int ranks_of_subgroup(const Rg__View *view, const Rg__Split *split, int rank, in
  * lists its receivers. Gives -1 if its offset has no holder. */
 int ranks_of_sync(const Rg__View *view, size_t unit, int rank, int *receivers, int *receiver_count);
 
+/* Whether every offset in a unit has a holder. */
+bool ranks_hold_every_offset(const Rg__View *view, size_t unit);
+
 /* If the members of next are those of parent in their order, less some, lists the parent's ranks of those and
  * returns their count. Otherwise -1. */
 int ranks_removed(const regroup_view *parent, const regroup_view *next, int *removed);

@@ -265,6 +265,9 @@ void member_vote(struct member *member, bool advances)
 
 void member_commit_locally(struct member *member, bool advances)
 {
+    /* Survivors at different steps could not put one state together from their own parts. */
+    if (member->join.settings->buddies)
+        member_fail_step(member, outcome_invalid("REGROUP_COMMIT_LOCAL is not allowed with options.buddies"));
     if (!start_commit(member, advances))
         return;
     /* Rule 6: from here on the daemon must read this page while a vote is open. */

@@ -140,6 +140,12 @@ void member_on_view(struct member *member, Rg__View **received)
         return;
     }
 
+    /* An earlier daemon drops a setting that it does not know. */
+    if ((bool)view->settings->buddies != (bool)member->join.settings->buddies) {
+        member_give_up(member, REGROUP_FAILED, "the daemon is too old for the option buddies: upgrade it");
+        return;
+    }
+
     /* A newcomer learns its id from its first view. Until then, a view without it is none of its business. */
     bool has_id = current || !member->join.newcomer;
     int rank;

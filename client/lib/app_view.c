@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "client/core/ranks.h"
+#include "proto/buddies.h"
 #include "proto/message.h"
 #include "proto/rules.h"
 #include "proto/text.h"
@@ -49,6 +50,19 @@ static bool describe_group(regroup_view *view, const Rg__View *source, uint32_t 
     return true;
 }
 
+static bool describe_buddies(regroup_view *view, const Rg__View *source)
+{
+    if (!source->settings->buddies)
+        return true;
+    int *buddies = calloc(source->n_members, sizeof *buddies);
+    if (!buddies)
+        return false;
+    for (size_t rank = 0; rank < source->n_members; rank++)
+        buddies[rank] = buddy_of(source, rank);
+    view->buddies = buddies;
+    return true;
+}
+
 /* A subgroup has its own members, and shares the group's lists of who left and who joined. */
 static bool describe_subgroup(struct app_view *app_view, size_t slot)
 {
@@ -68,6 +82,7 @@ static bool describe_subgroup(struct app_view *app_view, size_t slot)
     *view = *group;
     view->size = size;
     view->members = members;
+    view->buddies = NULL;
     if (split->overrides && split->overrides->has_stream_priority)
         view->stream_priority = split->overrides->stream_priority;
     for (int rank = 0; rank < size; rank++) {
@@ -81,7 +96,8 @@ static bool describe_subgroup(struct app_view *app_view, size_t slot)
 
 static bool describe(struct app_view *app_view, uint32_t id, uint32_t shown_epoch)
 {
-    if (!describe_group(&app_view->slots[GROUP_SLOT], app_view->source, id, shown_epoch))
+    if (!describe_group(&app_view->slots[GROUP_SLOT], app_view->source, id, shown_epoch) ||
+        !describe_buddies(&app_view->slots[GROUP_SLOT], app_view->source))
         return false;
     for (size_t slot = FIRST_SPLIT_SLOT; slot < app_view->slot_count; slot++)
         if (!describe_subgroup(app_view, slot))
@@ -111,6 +127,7 @@ void app_view_free(struct app_view *view)
         free((void *)view->slots[slot].members);
     free((void *)view->slots[GROUP_SLOT].left);
     free((void *)view->slots[GROUP_SLOT].joined);
+    free((void *)view->slots[GROUP_SLOT].buddies);
     message_free(view->source);
     free(view);
 }

@@ -20,6 +20,9 @@ enum {
 /* The size of regroup_backend in release 0.1.0, whose last function was export_config. */
 #define BACKEND_BYTES_MIN (offsetof(regroup_backend, export_config) + sizeof(void *))
 
+/* Likewise of regroup_options, whose last field was cancelled. */
+#define OPTIONS_BYTES_MIN offsetof(regroup_options, buddies)
+
 enum { OPTIONS_BYTES_MAX = 4096 }; /* anything larger is an uninitialised field */
 
 /* The names of the variables through which a launcher describes a process. */
@@ -171,6 +174,7 @@ static bool fill_from_environment(struct resolved_options *resolved)
            fill_number(&options->unit, 0, "REGROUP_UNIT") &&
            fill_switch(&options->newcomer, "REGROUP_NEWCOMER") &&
            fill_switch(&options->stateless, "REGROUP_STATELESS") &&
+           fill_switch(&options->buddies, "REGROUP_BUDDIES") &&
            fill_switch(&options->become_spare, "REGROUP_BECOME_SPARE") &&
            fill_duration(&options->newcomer_timeout_ms, "REGROUP_NEWCOMER_TIMEOUT", NEWCOMER_TIMEOUT_MS) &&
            fill_rebuild(&options->rebuild, "REGROUP_REBUILD") &&
@@ -180,19 +184,43 @@ static bool fill_from_environment(struct resolved_options *resolved)
            fill_three_way_switch(&options->wait_for_abort, "REGROUP_WAIT_FOR_ABORT");
 }
 
-/* No release has had shorter structs of options. A caller built against a later header may have a longer one,
- * as long as it uses nothing new. */
-regroup_result options_copy(const void *given, const char *initialiser, void *copy, size_t size)
+static regroup_result refuse_unknown_option(void)
+{
+    return regroup_fail(REGROUP_INVALID, "an option is set that libregroup %s does not have: upgrade it",
+                        REGROUP_VERSION);
+}
+
+/* A caller built against an earlier header has a shorter struct, and the rest of the copy is left as it is.
+ * One built against a later header may have a longer one, as long as it uses nothing new. */
+static regroup_result copy_of_any_version(const void *given, const char *initialiser, void *copy, size_t size,
+                                          size_t size_min)
 {
     size_t given_size = *(const size_t *)given;
-    if (given_size < size || given_size > OPTIONS_BYTES_MAX)
+    if (given_size < size_min || given_size > OPTIONS_BYTES_MAX)
         return regroup_fail(REGROUP_INVALID, "the options were not initialised with %s", initialiser);
     for (size_t at = size; at < given_size; at++)
         if (((const char *)given)[at])
-            return regroup_fail(REGROUP_INVALID,
-                                "an option is set that libregroup %s does not have: upgrade it",
-                                REGROUP_VERSION);
-    memcpy(copy, given, size);
+            return refuse_unknown_option();
+    memcpy(copy, given, given_size < size ? given_size : size);
+    return REGROUP_OK;
+}
+
+regroup_result options_copy(const void *given, const char *initialiser, void *copy, size_t size)
+{
+    return copy_of_any_version(given, initialiser, copy, size, size);
+}
+
+static regroup_result check_buddies(const regroup_options *options, size_t given_size)
+{
+    if (!options->buddies)
+        return REGROUP_OK;
+    if (given_size <= OPTIONS_BYTES_MIN)
+        return regroup_fail(
+            REGROUP_INVALID,
+            "REGROUP_BUDDIES is set, and the program was built against a regroup.h without buddies");
+    if (!options->sync)
+        return regroup_fail(REGROUP_INVALID,
+                            "options.buddies needs a sync callback, which restores the copies");
     return REGROUP_OK;
 }
 
@@ -240,6 +268,7 @@ static void make_join(struct resolved_options *resolved)
     settings->unit = (uint32_t)(options->unit ? options->unit : 1);
     settings->newcomer_timeout_ms = options->newcomer_timeout_ms;
     settings->stream_priority = options->stream_priority;
+    settings->buddies = options->buddies;
     rg__join__init(&resolved->join);
     resolved->join.name = resolved->name;
     resolved->join.member = options->newcomer ? 0 : (uint32_t)options->member;
@@ -251,15 +280,20 @@ static void make_join(struct resolved_options *resolved)
 regroup_result options_resolve(const regroup_options *given, struct resolved_options *resolved)
 {
     memset(resolved, 0, sizeof *resolved);
-    regroup_result result =
-        options_copy(given, "REGROUP_OPTIONS_INIT", &resolved->given, sizeof resolved->given);
+    regroup_result result = copy_of_any_version(given, "REGROUP_OPTIONS_INIT", &resolved->given,
+                                                sizeof resolved->given, OPTIONS_BYTES_MIN);
     if (result)
         return result;
+    if (resolved->given.reserved)
+        return refuse_unknown_option();
     result = check_backend(resolved->given.backend);
     if (result)
         return result;
     if (!fill_from_environment(resolved))
         return REGROUP_INVALID;
+    result = check_buddies(&resolved->given, given->struct_size);
+    if (result)
+        return result;
 
     /* A newcomer gets its id and the group's settings from the group. */
     if (resolved->given.size == 0 && !resolved->given.newcomer)

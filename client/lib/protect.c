@@ -13,6 +13,8 @@ static uint64_t layout_of(const regroup_group *group)
     size_t region_count = group->protected_state.region_count;
     if (region_count == 0 && !options->sync)
         return options->stateless ? LAYOUT_STATELESS : LAYOUT_UNPROTECTED;
+    if (region_count == 0)
+        return LAYOUT_CALLBACK_ONLY;
     uint64_t hash = options->sync ? 1 : 2;
     for (size_t i = 0; i < region_count; i++) {
         hash = (hash ^ group->protected_state.regions[i].bytes) * UINT64_C(0x9e3779b97f4a7c15);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/core/base.h"
+#include "proto/buddies.h"
 #include "proto/view.h"
 
 Rg__View *view_difference(const Rg__View *view)
@@ -12,7 +13,7 @@ Rg__View *view_difference(const Rg__View *view)
     difference.members = allocate(view->n_members, sizeof(Rg__Member *));
     difference.n_members = 0;
     for (size_t rank = 0; rank < view->n_members; rank++)
-        if (!view_is_held_by(view, view->members[rank]))
+        if (!view_is_held_by(view, view->members[rank]) || view->members[rank]->paired_epoch == view->epoch)
             difference.members[difference.n_members++] = view->members[rank];
     Rg__View *clone = message_clone(&difference.base);
     free(difference.members);
@@ -25,11 +26,24 @@ static bool has_departed(const Rg__View *difference, size_t departed, const Rg__
     return departed < difference->n_departed && difference->departed[departed]->member->id == member->id;
 }
 
+/* Buddies refer to each other across the whole view, so only that shows whether they are sound. */
+static bool whole_view_is_sound(const Rg__View *before, const Rg__View *difference)
+{
+    Rg__View *whole = view_follow(message_clone(&before->base), difference);
+    bool is_sound = view_is_sound(whole);
+    message_free(whole);
+    return is_sound;
+}
+
 bool view_can_follow(const Rg__View *before, const Rg__View *next)
 {
     if (!next->is_difference)
         return true;
-    if (!before)
+    if (!before || before->settings->buddies != next->settings->buddies)
+        return false;
+    if (next->settings->buddies)
+        return whole_view_is_sound(before, next);
+    if (!buddies_are_sound(next))
         return false;
     size_t departed = 0;
     for (size_t rank = 0; rank < before->n_members; rank++)

@@ -19,6 +19,7 @@ struct known_node {
     uint64_t unlinked_us;                /* when its link ended; 0 while it has one */
     bool was_reset;                      /* its host ended that link, so the host was up */
     uint64_t attached_term;              /* to which its agent has attached over this link; 0 if none */
+    uint32_t state_version;              /* as of its latest link; 0 for this node itself */
 };
 
 /* A zeroed table is empty. */

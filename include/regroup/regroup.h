@@ -87,15 +87,32 @@ typedef struct regroup_view {
     int stream_priority;           /* of stream, as CUDA counts it */
     void *stream;                  /* with the NCCL backend, a cudaStream_t that the program may use */
     uint64_t phase; /* the rounds committed with REGROUP_COMMIT_NO_ADVANCE since the last step */
+    const int
+        *buddies; /* by rank, the rank that keeps its copy; NULL without options.buddies, and in a subgroup */
 } regroup_view;
 
+/* Who holds the state of one previous rank, as ranks of the sync's view. Either may be -1, if that member has
+ * gone, but never both. */
+typedef struct regroup_holders {
+    int own;   /* the member that had that rank */
+    int buddy; /* the member that kept its copy */
+} regroup_holders;
+
 /* This member's part in a sync, which brings the members that are new or behind up to date. State moves
- * between members that have the same position in their units. */
+ * between members that have the same position in their units.
+ *
+ * With options.buddies, a sync also follows every other change of the members. The first four fields then
+ * serve the replicated state. The others tell where each rank's own state is, and are 0 and NULL without that
+ * option. If no protected memory needs it, a position may have lost all of its holders. A newcomer there has
+ * the source -1, and regroup_sync_copy fails for it. */
 typedef struct regroup_sync {
-    int receives;         /* nonzero if it is new or behind; a holder's state must not change */
-    int source;           /* the rank that it receives from, or else its own */
-    const int *receivers; /* the ranks that it sends to */
-    int receiver_count;   /* the number of entries in receivers */
+    int receives;                   /* nonzero if it is new or behind; a holder's state must not change */
+    int source;                     /* the rank that it receives from, or else its own */
+    const int *receivers;           /* the ranks that it sends to */
+    int receiver_count;             /* the number of entries in receivers */
+    uint64_t previous_epoch;        /* the latest view whose sync committed, or 1; its ranks name the state */
+    int previous_size;              /* of that view */
+    const regroup_holders *holders; /* previous_size entries, by rank in that view */
 } regroup_sync;
 
 /* How the communicator is rebuilt when members have gone. */
@@ -210,12 +227,24 @@ typedef struct regroup_options {
      * nothing of regroup's. If it returns nonzero, the wait ends with REGROUP_FAILED, and the group goes
      * on without this member. */
     int (*cancelled)(void *user);
+
+    /* Nonzero says that each rank has state of its own, such as a shard, of which the member with the rank
+     * view->buddies[rank] keeps a copy. The daemon chooses the buddies and knows who holds what, and the
+     * program does the copying: before each commit that changes the state, and in the sync callback, which
+     * this option needs. That callback must give each member the state of its rank, and that of the rank
+     * whose buddy it is. A member must also keep what it held until the sync has committed, which it has once
+     * the begin returns, or once a later sync has its epoch as previous_epoch. Newcomers must set this too.
+     * The default is off. */
+    int buddies; /* REGROUP_BUDDIES; group */
+
+    /* Must be 0. It leaves the struct no padding, which an earlier library would take for an option. */
+    int reserved;
 } regroup_options;
 
 /* clang-format off */
 #define REGROUP_OPTIONS_INIT                                                                                 \
     {sizeof(regroup_options), -1, 0, NULL, NULL, NULL, 0, 0, REGROUP_REBUILD_UNSET, 0, 0, 0, 0, NULL, NULL, \
-     NULL, 0, 0, 0, 0, 0, 0, 0, NULL, NULL}
+     NULL, 0, 0, 0, 0, 0, 0, 0, NULL, NULL, 0, 0}
 /* clang-format on */
 
 /* The backend for collectives between CPUs, whose calls are in <regroup/tcp.h>. It lasts as long as the
@@ -288,7 +317,8 @@ enum regroup_commit_flags {
 
     /* Skips the vote. After a failure the survivors may stand at different steps, and those behind catch
      * up by a sync. So this needs protected state, a sync callback or options.stateless, and with a unit
-     * above 1 it needs a stateless group. Always vote the last step. */
+     * above 1 it needs a stateless group. It is not allowed with options.buddies. Always vote the last step.
+     */
     REGROUP_COMMIT_LOCAL = 2,
 };
 

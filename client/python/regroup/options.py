@@ -20,7 +20,7 @@ from regroup._native import (
 from regroup.backend import Backend, Builtin, table_of
 from regroup.errors import Invalid
 from regroup.group import Group
-from regroup.view import Lifetime, Sync, View, read_view
+from regroup.view import Lifetime, Sync, View, read_sync, read_view
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -48,6 +48,8 @@ class Options(TypedDict, total=False):
         newcomer: Join a running group, which gives this member its id and the group's settings.
         stateless: A member needs nothing from the others to take a step.
         become_spare: Wait as a spare if this member's unit is broken up.
+        buddies: Each rank has state of its own, of which its buddy in `View.buddies` keeps a copy. The
+            program does the copying, and needs a `sync` callback, which runs after each change of the members.
         wait_for_abort: How long a rebuild waits for the old communicator to be freed: half of
             `rebuild_timeout` if true, and not at all if false.
         rebuild: "shrink" shrinks the old communicator where possible, "init" always makes a new one, and
@@ -69,6 +71,7 @@ class Options(TypedDict, total=False):
     newcomer: bool
     stateless: bool
     become_spare: bool
+    buddies: bool
     wait_for_abort: bool
     rebuild: Literal["auto", "shrink", "init"]
     join_timeout: float
@@ -192,10 +195,8 @@ def _view_callback(function: Callable[[View], None]) -> Pointer:
 
 def _sync_callback(function: Callable[[Sync], None]) -> Pointer:
     def run(c_view: Pointer, c_sync: Pointer, user: Pointer) -> int:
-        receivers = tuple(c_sync.receivers[0 : c_sync.receiver_count])
-
         def call(view: View) -> None:
-            function(Sync(view, bool(c_sync.receives), c_sync.source, receivers))
+            function(read_sync(c_sync, view))
 
         return result_of(lambda: _call_with_view(call, c_view))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from regroup._native import Buffer, Pointer, check, ffi, from_c_string, lib, pin_buffer
 from regroup.errors import Invalid
@@ -66,6 +67,8 @@ class View:
         left: Who has gone since the previous view that the program was given.
         joined: Who has come since then. A newcomer's first view lists the newcomer itself.
         shrunk: Whether the communicator came from shrinking the previous one.
+        buddies: By rank, the rank that keeps that rank's copy. It is empty without the option `buddies`, and
+            in a subgroup.
     """
 
     epoch: int
@@ -77,6 +80,7 @@ class View:
     left: tuple[Departure, ...]
     joined: tuple[Member, ...]
     shrunk: bool
+    buddies: tuple[int, ...] = field(repr=False)
     _pointer: Pointer = field(repr=False, compare=False)
     _lifetime: Lifetime = field(repr=False, compare=False)
 
@@ -112,6 +116,18 @@ class View:
         check(lib.regroup_operation_check(pointer_of(self)))
 
 
+class Holders(NamedTuple):
+    """Who holds the state of one previous rank, as ranks of the sync's view. At most one of them is None.
+
+    Attributes:
+        own: The member that had that rank, or None if it has gone.
+        buddy: The member that kept its copy, or None if it has gone.
+    """
+
+    own: int | None
+    buddy: int | None
+
+
 @dataclass(frozen=True)
 class Sync:
     """This member's part in bringing newcomers up to date. The `sync` callback of `join` is given one.
@@ -119,14 +135,20 @@ class Sync:
     Attributes:
         view: The view for the callback's collectives. It is usable until the callback returns.
         receives: Whether this member is new or behind. Otherwise it is a holder, whose state must not change.
-        source: The rank that this member receives from, or else its own.
+        source: The rank that this member receives from, or else its own. With `buddies` and nothing
+            protected, it is -1 if this member's position in a unit has no holder, and `copy` then fails.
         receivers: The ranks that this member sends to.
+        previous_epoch: With `buddies`, the latest view whose sync committed, or 1. Its ranks name the state
+            that each rank has of its own. Otherwise 0.
+        holders: With `buddies`, who holds the state of each of those previous ranks. Otherwise empty.
     """
 
     view: View
     receives: bool
     source: int
     receivers: tuple[int, ...]
+    previous_epoch: int = 0
+    holders: tuple[Holders, ...] = field(default=(), repr=False)
 
     def copy(self, buffer: Buffer) -> None:
         """Copies a piece of state from the holders to the receivers. Every member must make the same calls.
@@ -174,8 +196,28 @@ def read_view(pointer: Pointer, lifetime: Lifetime, previous: View | None = None
         left=tuple(_read_departure(pointer.left[i]) for i in range(pointer.left_count)),
         joined=_read_members(pointer.joined, pointer.joined_count),
         shrunk=bool(pointer.shrunk),
+        buddies=tuple(pointer.buddies[0 : pointer.size]) if pointer.buddies else (),
         _pointer=pointer,
         _lifetime=lifetime,
+    )
+
+
+def _read_holders(holders: Pointer) -> Holders:
+    return Holders(
+        own=holders.own if holders.own >= 0 else None,
+        buddy=holders.buddy if holders.buddy >= 0 else None,
+    )
+
+
+def read_sync(pointer: Pointer, view: View) -> Sync:
+    """Copies a regroup_sync."""
+    return Sync(
+        view=view,
+        receives=bool(pointer.receives),
+        source=pointer.source,
+        receivers=tuple(pointer.receivers[0 : pointer.receiver_count]),
+        previous_epoch=pointer.previous_epoch,
+        holders=tuple(_read_holders(pointer.holders[i]) for i in range(pointer.previous_size)),
     )
 
 

@@ -25,7 +25,9 @@ static bool progress_is_possible(const struct local_member *member)
     uint64_t voted_round = member->in_view.voted.rounds;
     if (progress->prepared.rounds < voted_round)
         return false;
-    return progress->committed.rounds <= voted_round || local_member_page(member)->commits_locally;
+    bool may_commit_locally =
+        local_member_page(member)->commits_locally && !member->group->view->settings->buddies;
+    return progress->committed.rounds <= voted_round || may_commit_locally;
 }
 
 static void fence_member(struct local_member *member)

@@ -258,9 +258,9 @@ struct peer *node_link_opened(struct node *node, void *link, const char *dialled
     LIST_INSERT_HEAD(&node->peers, peer, link);
     agent_learn_host(node->agent, own_host);
 
-    Rg__PeerHello *hello =
-        MESSAGE(PeerHello, peer_hello, .oldest_version = PEER_PROTOCOL_VERSION,
-                .newest_version = PEER_PROTOCOL_VERSION, .node = (char *)node_name(node), .boot = node->boot);
+    Rg__PeerHello *hello = MESSAGE(PeerHello, peer_hello, .oldest_version = PEER_PROTOCOL_VERSION,
+                                   .newest_version = PEER_PROTOCOL_VERSION, .node = (char *)node_name(node),
+                                   .boot = node->boot, .state_version = STATE_VERSION);
     peer_send(node, peer, TO_PEER(HELLO, hello, hello));
     return peer;
 }
@@ -276,9 +276,9 @@ static void open_dialled_link(struct node *node, struct peer *peer, const char *
     add_uplink(node, peer);
 }
 
-static void open_accepted_link(struct node *node, struct peer *peer, const char *name)
+static void open_accepted_link(struct node *node, struct peer *peer, const Rg__PeerHello *hello)
 {
-    snprintf(peer->name, sizeof peer->name, "%s", name);
+    snprintf(peer->name, sizeof peer->name, "%s", hello->node);
     struct known_node *known_node = node_table_add(&node->known_nodes, peer->name);
     if (!known_node) {
         refuse(node, peer, RG__REFUSAL__CODE__INVALID, "the cluster is at its limit of %d nodes", NODES_MAX);
@@ -298,6 +298,7 @@ static void open_accepted_link(struct node *node, struct peer *peer, const char 
     peer->known_node = known_node;
     known_node->peer = peer;
     known_node->unlinked_us = 0;
+    known_node->state_version = hello->state_version ? hello->state_version : 1;
     memcpy(known_node->address, peer->address, sizeof known_node->address);
     dialling_send_voters(node, peer);
     send_beat(node, peer);
@@ -325,7 +326,7 @@ static void receive_while_greeting(struct node *node, struct peer *peer, const R
     if (peer->is_dialled)
         open_dialled_link(node, peer, hello->node);
     else
-        open_accepted_link(node, peer, hello->node);
+        open_accepted_link(node, peer, hello);
 }
 
 static void receive_while_open(struct node *node, struct peer *peer, const Rg__PeerMessage *message)

@@ -1,6 +1,7 @@
 #include "daemon/core/state/snapshot.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "daemon/core/base.h"
 #include "daemon/core/state/soundness.h"
@@ -26,6 +27,7 @@ uint8_t *state_snapshot(const struct replicated_state *state, size_t *size)
                      .n_changes = group->changes.count, .changes = group->changes.list);
         snapshot->groups = reallocate(snapshot->groups, snapshot->n_groups + 1, sizeof(Rg__StoredGroup *));
         snapshot->groups[snapshot->n_groups++] = stored;
+        snapshot->needs_version = MAX(snapshot->needs_version, state_version_needed(group->view->settings));
     }
 
     uint8_t *bytes = message_pack(&snapshot->base, size);

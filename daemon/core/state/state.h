@@ -13,7 +13,14 @@
 #include "log.pb-c.h"
 
 /* A daemon stops at an entry or a snapshot that needs a higher version, since it would misread it. */
-enum { STATE_VERSION = 1 };
+enum { STATE_VERSION = 2 };
+
+/* What an entry or a snapshot needs if it has a group with these settings. Others need no more than the first
+ * version, so that a cluster can go back to an earlier release. */
+static inline uint32_t state_version_needed(const Rg__Settings *settings)
+{
+    return settings->buddies ? 2 : 0;
+}
 
 /* A group that has formed and has neither ended nor failed. */
 struct stored_group {

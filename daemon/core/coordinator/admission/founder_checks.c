@@ -32,6 +32,7 @@ static bool settings_differ(const Rg__Settings *own, const Rg__Settings *agreed,
            number_differs("min_size", own->min_size, agreed->min_size, why) ||
            number_differs("max_size", settings_max_size(own), settings_max_size(agreed), why) ||
            number_differs("unit", settings_unit(own), settings_unit(agreed), why) ||
+           number_differs("buddies", own->buddies, agreed->buddies, why) ||
            number_differs("stream_priority", own->stream_priority, agreed->stream_priority, why) ||
            text_differs("backend", own->backend, agreed->backend, why) ||
            text_differs("rebuild", rebuild_name(own->rebuild), rebuild_name(agreed->rebuild), why) ||
@@ -91,6 +92,22 @@ static bool has_too_many_groups(const struct coordinator *coordinator, uint32_t 
     return all >= GROUPS_MAX || own >= GROUPS_PER_USER_MAX;
 }
 
+/* A voter stops at a view that it would misread, and no user's job may cost the cluster its quorum. */
+static bool a_voter_is_too_old(const struct coordinator *coordinator, const Rg__Settings *settings, char *why)
+{
+    const struct voters *voters = coordinator->inputs.voters;
+    for (size_t i = 0; i < voters->count; i++) {
+        const struct known_node *known =
+            node_table_find(coordinator->inputs.known_nodes, voters->list[i].name);
+        if (known && known->state_version && known->state_version < state_version_needed(settings)) {
+            snprintf(why, TEXT_BYTES_MAX, "the daemon of voter %s is too old for buddies: upgrade it",
+                     known->name);
+            return true;
+        }
+    }
+    return false;
+}
+
 bool founder_is_refused(const struct coordinator *coordinator, const struct stored_group *running,
                         const struct forming_group *forming, const char *node,
                         const Rg__ForwardedJoin *founder, struct founder_refusal *refusal)
@@ -104,6 +121,7 @@ bool founder_is_refused(const struct coordinator *coordinator, const struct stor
         refusal->code = RG__REFUSAL__CODE__DRAINED;
         refusal->explains_absence = true;
     } else if (restrictions_bar_gpu(coordinator, node, join->gpu, why) ||
+               a_voter_is_too_old(coordinator, join->settings, why) ||
                (forming && conflicts_with_forming(forming, join, why))) {
         refusal->code = RG__REFUSAL__CODE__INVALID;
         refusal->explains_absence = true;

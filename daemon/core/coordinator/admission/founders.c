@@ -9,6 +9,7 @@
 #include "daemon/core/coordinator/admission/founder_checks.h"
 #include "daemon/core/coordinator/detection/node_loss.h"
 #include "daemon/core/coordinator/model/effects.h"
+#include "daemon/core/coordinator/planner/buddy_choice.h"
 #include "proto/text.h"
 #include "proto/transitions.h"
 
@@ -65,6 +66,8 @@ static void propose_first_view(struct coordinator *coordinator, struct forming_g
     view.members = allocate(settings->size, sizeof(Rg__Member *));
     for (uint32_t id = 0; id < settings->size; id++)
         view.members[id] = &forming->by_id[id]->member;
+    if (settings->buddies)
+        buddies_found(&view);
     effect_propose(coordinator, ENTRY(VIEW, view, &view));
     free(view.members);
 }

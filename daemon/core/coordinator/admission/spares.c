@@ -103,6 +103,22 @@ static bool backend_differs(const struct group_state *group, const struct spare 
     return true;
 }
 
+/* A program has to be written for buddies, so a newcomer cannot just take that setting from the group. One
+ * with an earlier library, or an earlier daemon on its node, ends here too. */
+static bool buddies_differ(const struct group_state *group, const struct spare *spare, char *why)
+{
+    bool own = spare->join->settings->buddies;
+    if (own == (bool)group->view->settings->buddies)
+        return false;
+    if (own)
+        snprintf(why, TEXT_BYTES_MAX, "it has the option buddies, and the group does not");
+    else
+        snprintf(
+            why, TEXT_BYTES_MAX,
+            "the group has the option buddies, and it does not, or its node's daemon is too old for that");
+    return true;
+}
+
 /* Whether the spare's layout is known to fit no position in a unit that it may take. */
 static bool layout_cannot_fit(const struct group_state *group, const struct spare *spare, char *why)
 {
@@ -148,7 +164,8 @@ static Rg__Refusal__Code judge(struct coordinator *coordinator, struct spare *sp
         return RG__REFUSAL__CODE__INVALID;
     if (!group)
         return judge_without_group(coordinator, spare, why);
-    if (backend_differs(group, spare, why) || layout_cannot_fit(group, spare, why))
+    if (backend_differs(group, spare, why) || buddies_differ(group, spare, why) ||
+        layout_cannot_fit(group, spare, why))
         return RG__REFUSAL__CODE__INVALID;
     if (obstacles_review(coordinator, group, spare, why))
         return RG__REFUSAL__CODE__INVALID;

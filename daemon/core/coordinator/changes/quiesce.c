@@ -15,7 +15,7 @@ void group_quiesce_note_reply(struct group_state *group, struct member_report *m
 
 static bool is_to_go(const struct group_state *group, size_t rank)
 {
-    return !group->changes.blocker &&
+    return !group->changes.blocker && !group->changes.are_staged &&
            pending_changes_remove(&group->reports.pending, group->view->members[rank]);
 }
 

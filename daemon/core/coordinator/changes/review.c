@@ -64,7 +64,7 @@ static const char *blocker_of(const struct next_membership *membership)
     bool a_holder_would_be_left = false;
     for (size_t rank = 0; rank < view->n_members; rank++) {
         if (pending_changes_remove(&reports->pending, view->members[rank])) {
-            if (membership->fates[rank] == FATE_STAYS)
+            if (membership->fates[rank] == FATE_STAYS && !membership->is_postponed[rank])
                 keeps_one = true;
         } else if (reports->synced || !view->members[rank]->lacks_state) {
             a_holder_would_be_left = true;
@@ -77,8 +77,22 @@ static const char *blocker_of(const struct next_membership *membership)
     return "too few members would be left: it would fall below min_size, or lose a part of its state";
 }
 
+/* Whether every member that the change has yet to remove must wait for a later stage. */
+static bool postpones(const struct next_membership *membership, const Rg__PlannedChange *change)
+{
+    if (membership->postponed_count == 0 || change_is_about_splits(change))
+        return false;
+    for (size_t rank = 0; rank < membership->view->n_members; rank++)
+        if (!membership->is_postponed[rank] &&
+            ids_contain(change->ids, change->n_ids, membership->view->members[rank]->id))
+            return false;
+    return true;
+}
+
 static bool carries_out(const struct next_membership *membership, const Rg__PlannedChange *change)
 {
+    if (postpones(membership, change))
+        return false;
     if (change_is_about_splits(change) || membership->removing >= REMOVING_THE_REQUESTED)
         return true;
     return change->rule == RG__RULE__RULE_EVICTED && membership->vacating >= VACATING_THE_EVICTED;
@@ -106,6 +120,7 @@ void changes_review(const struct coordinator *coordinator, struct group_state *g
             group->changes.any_is_urgent = true;
     }
     group->changes.blocker = blocker_of(&membership);
+    group->changes.are_staged = membership.postponed_count > 0;
     next_membership_free(&membership);
 }
 

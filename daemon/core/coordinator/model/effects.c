@@ -39,6 +39,8 @@ void effect_refuse(struct coordinator *coordinator, const char *node, uint64_t s
 void effect_propose(struct coordinator *coordinator, Rg__Entry *entry)
 {
     entry->time_us = coordinator->now.wall_us;
+    if (entry->body_case == RG__ENTRY__BODY_VIEW)
+        entry->needs_version = state_version_needed(entry->view->settings);
     coordinator->effects.propose(coordinator->effects.context, entry);
 }
 

@@ -84,6 +84,7 @@ struct group_changes {
     bool any_is_possible; /* so a next view is worth making */
     bool any_is_urgent;   /* one that is possible must not wait for a step boundary */
     const char *blocker;  /* why some removal is not possible; or NULL */
+    bool are_staged;      /* some removal is possible only after a sync has restored the buddies' copies */
 };
 
 /* changes/quiesce.c */

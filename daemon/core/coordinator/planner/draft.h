@@ -17,6 +17,7 @@ struct view_draft {
     /* The conclusions. Both arrays are by rank in the current view. */
     struct effective_progress *effective;
     struct member_health *health;
+    struct copies copies;
     struct newcomer_trial trial;
     struct next_membership membership;
     size_t leaver_count;
@@ -29,6 +30,7 @@ struct view_draft {
     Rg__Member *next_members;                  /* by rank in the next view */
     struct effective_progress *next_effective; /* likewise */
     struct vacancies vacancies;
+    Rg__FormerMember *former_members;
     char cause[TEXT_BYTES_MAX];       /* the trouble that the next view answers; or empty */
     char failure[2 * TEXT_BYTES_MAX]; /* why the group fails; or empty */
 };

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/core/base.h"
+#include "daemon/core/coordinator/planner/resume_point.h"
 #include "daemon/core/coordinator/planner/trial.h"
 #include "daemon/core/leavers.h"
 
@@ -22,6 +23,16 @@ static struct member_health assume_health(const Rg__View *view, const struct vie
     };
 }
 
+/* Until the fence has read the pages, only a release shows that the sync has committed. */
+static struct copies assume_copies(const Rg__View *view, const struct view_reports *reports,
+                                   enum silence_assumption assumption)
+{
+    bool has_synced = reports->synced;
+    if (view->owes_copies && resume_point_sync_is_prepared(view, reports))
+        has_synced = resume_point_takes_sync(view, reports, assumption == THE_SILENT_RETURN);
+    return copies_of(view, has_synced);
+}
+
 static struct next_membership membership_if(const Rg__View *view, const struct view_reports *reports,
                                             enum silence_assumption assumption)
 {
@@ -30,8 +41,12 @@ static struct next_membership membership_if(const Rg__View *view, const struct v
         health[rank] = assume_health(view, reports, rank, assumption);
     struct newcomer_trial trial = trial_judge(view, reports, health, NULL);
     bool welcomes_spares = !trial_bars_newcomers(trial, reports);
-    struct next_membership membership = next_membership_choose(view, reports, health, welcomes_spares);
+    struct copies copies = assume_copies(view, reports, assumption);
+    struct next_membership membership =
+        next_membership_choose(view, reports, health, &copies, welcomes_spares);
+    copies_free(&copies);
     free(health);
+    membership.copies = NULL;
     membership.health = NULL;
     return membership;
 }

@@ -50,10 +50,15 @@ static void describe_shortage(struct view_draft *draft)
     char leavers[TEXT_BYTES_MAX];
     if (leavers_describe(&draft->next, leavers, sizeof leavers))
         used = snprintf(out, size, "%s: ", leavers);
-    used +=
-        snprintf(out + used, size - used, "%zu of %" PRIu32 " members left in %s, below min_size %" PRIu32,
-                 draft->membership.whole_size, settings->size,
-                 settings->unit > 1 ? "whole units" : "the group", settings->min_size);
+    /* Enough whole units fail to make a group only if it cannot let go of the broken ones. */
+    if (settings->buddies && draft->membership.whole_size >= settings->min_size)
+        used += snprintf(out + used, size - used,
+                         "the last copy of some state is in a unit that has lost a member");
+    else
+        used += snprintf(out + used, size - used,
+                         "%zu of %" PRIu32 " members left in %s, below min_size %" PRIu32,
+                         draft->membership.whole_size, settings->size,
+                         settings->unit > 1 ? "whole units" : "the group", settings->min_size);
     if (draft->reports->newcomers_overdue)
         snprintf(out + used, size - used, ", and too few newcomers came within %s",
                  duration_format(settings->newcomer_timeout_ms).text);
@@ -61,7 +66,9 @@ static void describe_shortage(struct view_draft *draft)
 
 static void describe_lost_state(struct view_draft *draft)
 {
-    if (settings_unit(draft->view->settings) == 1)
+    if (draft->membership.lost_copies.count > 0)
+        copies_describe_lost(draft->membership.lost_copies, draft->failure, sizeof draft->failure);
+    else if (settings_unit(draft->view->settings) == 1)
         snprintf(draft->failure, sizeof draft->failure, "no member that holds the state is left");
     else
         snprintf(draft->failure, sizeof draft->failure,
@@ -98,7 +105,7 @@ void group_failure_decide(struct view_draft *draft)
 
     if (has_lasting_mismatch(draft))
         snprintf(out, size, "%s", next->cause);
-    else if (must_go_on && next->n_members == 0)
+    else if (must_go_on && next->n_members == 0 && draft->membership.lost_copies.count == 0)
         snprintf(out, size, "no member is left");
     else if (must_go_on && next_membership_loses_state(&draft->membership)) /* rule 8 */
         describe_lost_state(draft);

@@ -4,6 +4,7 @@
 
 #include "daemon/core/base.h"
 #include "daemon/core/coordinator/planner/placement.h"
+#include "daemon/core/coordinator/planner/staging.h"
 #include "proto/page.h"
 
 uint64_t *layouts_by_unit_position(const Rg__View *view, const struct view_reports *reports)
@@ -30,13 +31,19 @@ uint64_t *layouts_by_unit_position(const Rg__View *view, const struct view_repor
     return layouts;
 }
 
+/* By rank. The caller frees the array. */
+static bool *list_going(const struct next_membership *membership)
+{
+    bool *is_going = allocate(membership->view->n_members, sizeof *is_going);
+    for (size_t rank = 0; rank < membership->view->n_members; rank++)
+        is_going[rank] = membership->fates[rank] != FATE_STAYS;
+    return is_going;
+}
+
 struct vacancies next_membership_vacancies(const struct next_membership *membership)
 {
-    const Rg__View *view = membership->view;
-    bool *is_going = allocate(view->n_members, sizeof *is_going);
-    for (size_t rank = 0; rank < view->n_members; rank++)
-        is_going[rank] = membership->fates[rank] != FATE_STAYS;
-    struct vacancies vacancies = vacancies_of(view, membership->reports, is_going);
+    bool *is_going = list_going(membership);
+    struct vacancies vacancies = vacancies_of(membership->view, membership->reports, is_going);
     free(is_going);
     return vacancies;
 }
@@ -64,6 +71,7 @@ static bool grants(const struct next_membership *membership, struct planned_remo
 static void assign_fates(struct next_membership *membership)
 {
     membership->fates = allocate(membership->view->n_members, sizeof *membership->fates);
+    membership->is_postponed = allocate(membership->view->n_members, sizeof *membership->is_postponed);
     for (size_t rank = 0; rank < membership->view->n_members; rank++) {
         if (membership->health[rank].has_failed) {
             membership->fates[rank] = FATE_FAILED;
@@ -76,7 +84,24 @@ static void assign_fates(struct next_membership *membership)
     }
 }
 
-/* Rule 8. A stateless position needs only the step, which any holder can pass on. */
+static bool any_position_is_protected(const uint64_t *layouts, uint32_t unit)
+{
+    for (uint32_t unit_position = 0; unit_position < unit; unit_position++)
+        if (layouts[unit_position] != LAYOUT_UNDECLARED && layouts[unit_position] != LAYOUT_CALLBACK_ONLY)
+            return true;
+    return false;
+}
+
+/* With buddies, only protected memory counts as replicated by position. A position whose members have gone
+ * with their layouts is taken to be like the others, and the sync checks that. */
+static bool replicates_nothing(const Rg__View *view, uint64_t layout, bool any_is_protected)
+{
+    if (!view->settings->buddies)
+        return layout == LAYOUT_STATELESS;
+    return layout == LAYOUT_CALLBACK_ONLY || (layout == LAYOUT_UNDECLARED && !any_is_protected);
+}
+
+/* Rule 8. A position that replicates nothing needs only the step, which any holder can pass on. */
 static int32_t find_lost_unit_position(const struct next_membership *membership, const uint64_t *layouts)
 {
     const Rg__View *view = membership->view;
@@ -89,9 +114,11 @@ static int32_t find_lost_unit_position(const struct next_membership *membership,
             any_is_held = true;
         }
     }
+    bool any_is_protected = any_position_is_protected(layouts, unit);
     int32_t lost = -1;
     for (uint32_t unit_position = 0; unit_position < unit && lost < 0; unit_position++) {
-        bool needs_no_holder = any_is_held && layouts[unit_position] == LAYOUT_STATELESS;
+        bool needs_no_holder =
+            any_is_held && replicates_nothing(view, layouts[unit_position], any_is_protected);
         if (!is_held[unit_position] && !needs_no_holder)
             lost = (int32_t)unit_position;
     }
@@ -104,6 +131,7 @@ static struct next_membership work_out(struct next_membership membership, struct
 {
     uint64_t *layouts = layouts_by_unit_position(membership.view, membership.reports);
     assign_fates(&membership);
+    staging_postpone_removals(&membership);
     struct vacancies vacancies = next_membership_vacancies(&membership);
     placement_fill_units(&membership, vacancies, layouts, policy);
 
@@ -112,33 +140,51 @@ static struct next_membership work_out(struct next_membership membership, struct
         if (membership.fates[rank] == FATE_STAYS)
             membership.size++;
     membership.lost_unit_position = find_lost_unit_position(&membership, layouts);
+    bool *is_going = list_going(&membership);
+    membership.lost_copies = copies_find_lost(membership.copies, is_going);
     membership.is_viable = !next_membership_loses_state(&membership) &&
                            membership.size == membership.whole_size &&
                            membership.size >= membership.view->settings->min_size;
+    free(is_going);
     free(vacancies.list);
     free(layouts);
     return membership;
 }
 
 struct next_membership next_membership_keep(const Rg__View *view, const struct view_reports *reports,
-                                            const struct member_health *health, bool admits_spares)
+                                            const struct member_health *health, const struct copies *copies,
+                                            bool admits_spares)
 {
-    struct next_membership inputs = {.view = view, .reports = reports, .health = health};
+    struct next_membership inputs = {.view = view, .reports = reports, .health = health, .copies = copies};
     return work_out(inputs, (struct placement_policy){.admits_spares = admits_spares});
+}
+
+/* Sets *found only if the membership with these scopes is viable. Where no spares mend the units that
+ * removals break, the members that go with them may have last copies too, so it tries again with whole units.
+ */
+static bool try_scopes(struct next_membership inputs, bool admits_spares, struct next_membership *found)
+{
+    struct placement_policy policy = {.admits_spares = admits_spares, .disbands_broken_units = true};
+    bool may_stage_by_unit = inputs.copies->count > 0 && settings_unit(inputs.view->settings) > 1;
+    for (int by_unit = false; by_unit <= may_stage_by_unit; by_unit++) {
+        inputs.stages_by_unit = by_unit;
+        struct next_membership membership = work_out(inputs, policy);
+        if (membership.is_viable && staging_leads_on(&membership)) {
+            *found = membership;
+            return true;
+        }
+        next_membership_free(&membership);
+    }
+    return false;
 }
 
 /* Looks for the viable membership that grants the most removals. Sets *found only if there is one. */
 static bool find_viable(struct next_membership inputs, bool admits_spares, struct next_membership *found)
 {
-    struct placement_policy policy = {.admits_spares = admits_spares, .disbands_broken_units = true};
     for (int removing = REMOVING_THE_DRAINED_TOO; removing >= REMOVING_NOBODY; removing--) {
         inputs.removing = removing;
-        struct next_membership membership = work_out(inputs, policy);
-        if (membership.is_viable) {
-            *found = membership;
+        if (try_scopes(inputs, admits_spares, found))
             return true;
-        }
-        next_membership_free(&membership);
     }
     return false;
 }
@@ -150,38 +196,38 @@ static struct next_membership choose_without_vacating(struct next_membership inp
         return found;
     if (find_viable(inputs, true, &found))
         return found;
-    return next_membership_keep(inputs.view, inputs.reports, inputs.health, false);
+    return next_membership_keep(inputs.view, inputs.reports, inputs.health, inputs.copies, false);
 }
 
 /* Unless spares make it viable at once, it keeps its broken units, for replacements to mend. */
 static struct next_membership vacate(struct next_membership inputs, enum vacating_scope vacating)
 {
     inputs.vacating = vacating;
-    struct next_membership membership =
-        work_out(inputs, (struct placement_policy){.admits_spares = true, .disbands_broken_units = true});
-    if (membership.is_viable)
+    struct next_membership membership;
+    if (try_scopes(inputs, true, &membership))
         return membership;
-    next_membership_free(&membership);
     return work_out(inputs,
                     (struct placement_policy){.admits_spares = false, .disbands_broken_units = false});
 }
 
-/* How many of the evicted and the drained have to stay. */
+/* How many of the evicted and the drained have to stay, and not just until a later stage. */
 static size_t count_held_back(const struct next_membership *membership)
 {
     size_t count = 0;
     for (size_t rank = 0; rank < membership->view->n_members; rank++) {
         struct planned_removal removal = removal_at(membership, rank);
-        if (membership->fates[rank] == FATE_STAYS && (removal.drain || is_eviction(removal)))
+        bool stays_on = membership->fates[rank] == FATE_STAYS && !membership->is_postponed[rank];
+        if (stays_on && (removal.drain || is_eviction(removal)))
             count++;
     }
     return count;
 }
 
 struct next_membership next_membership_choose(const Rg__View *view, const struct view_reports *reports,
-                                              const struct member_health *health, bool welcomes_spares)
+                                              const struct member_health *health, const struct copies *copies,
+                                              bool welcomes_spares)
 {
-    struct next_membership inputs = {.view = view, .reports = reports, .health = health};
+    struct next_membership inputs = {.view = view, .reports = reports, .health = health, .copies = copies};
     struct next_membership chosen = choose_without_vacating(inputs, welcomes_spares);
     size_t held_back = count_held_back(&chosen);
     if (held_back == 0 || !view_reports_allow_newcomers(view, reports))
@@ -190,7 +236,8 @@ struct next_membership next_membership_choose(const Rg__View *view, const struct
     /* A launcher starts a replacement only once a member has gone, so the operator's removals come first. */
     for (int vacating = VACATING_THE_DRAINED_TOO; vacating > VACATING_NOBODY; vacating--) {
         struct next_membership vacated = vacate(inputs, vacating);
-        if (!next_membership_loses_state(&vacated) && count_held_back(&vacated) < held_back) {
+        if (!next_membership_loses_state(&vacated) && staging_leads_on(&vacated) &&
+            count_held_back(&vacated) < held_back) {
             next_membership_free(&chosen);
             return vacated;
         }
@@ -202,5 +249,6 @@ struct next_membership next_membership_choose(const Rg__View *view, const struct
 void next_membership_free(struct next_membership *membership)
 {
     free(membership->fates);
+    free(membership->is_postponed);
     free(membership->placements);
 }

@@ -73,9 +73,10 @@ static void choose_membership(struct view_draft *draft)
     if (draft->may_be_ending) {
         /* It takes spares only if the members were already being stopped for them. */
         bool admits_spares = reports->quiescing && a_holder_survives(draft) && welcomes_spares;
-        draft->membership = next_membership_keep(view, reports, draft->health, admits_spares);
+        draft->membership = next_membership_keep(view, reports, draft->health, &draft->copies, admits_spares);
     } else {
-        draft->membership = next_membership_choose(view, reports, draft->health, welcomes_spares);
+        draft->membership =
+            next_membership_choose(view, reports, draft->health, &draft->copies, welcomes_spares);
     }
 }
 
@@ -130,7 +131,9 @@ static void write_draft(struct view_draft *draft, const Rg__View *view, const st
 
     /* What has happened? */
     group_failure_describe_cause(draft);
-    draft->effective = resume_point_read(view, reports);
+    bool has_synced = resume_point_takes_sync(view, reports, false);
+    draft->effective = resume_point_read(view, reports, has_synced);
+    draft->copies = copies_of(view, has_synced);
     judge_health(draft);
     judge_ending(draft);
     draft->trial = trial_judge(view, reports, draft->health, draft->effective);
@@ -140,6 +143,7 @@ static void write_draft(struct view_draft *draft, const Rg__View *view, const st
     member_lists_write(draft);
     resume_point_apply(view, reports, next, draft->next_effective);
     trial_record(draft->trial, view, next);
+    draft->former_members = copies_hand_on(&draft->copies, next);
 
     /* How and when is it built, if at all? */
     bool follows_a_failure = draft->exclusion_count > 0 || *draft->cause;
@@ -153,6 +157,9 @@ static void free_draft(struct view_draft *draft)
 {
     member_lists_free(draft);
     next_membership_free(&draft->membership);
+    free(draft->next.former_members);
+    free(draft->former_members);
+    copies_free(&draft->copies);
     free(draft->health);
     free(draft->effective);
 }

@@ -1,33 +1,80 @@
 #include "daemon/core/coordinator/planner/resume_point.h"
 
+#include <stdlib.h>
+
 #include "daemon/core/ballot.h"
 #include "daemon/core/base.h"
+#include "daemon/core/coordinator/planner/copies.h"
 
-/* Rule 7: an interrupted sync succeeds exactly when every survivor prepared it. */
-static bool sync_has_failed(const Rg__View *view, const struct view_reports *reports)
+bool resume_point_sync_is_prepared(const Rg__View *view, const struct view_reports *reports)
 {
-    if (!view_owes_sync(view))
-        return false;
     for (size_t rank = 0; rank < view->n_members; rank++) {
         const struct member_report *member = &reports->members[rank];
         bool has_prepared_it = member->progress.epoch >= view->epoch &&
                                member->progress.prepared.rounds > ROUND_COUNT_OF(view).rounds;
         if (!member->rule && !has_prepared_it)
+            return false;
+    }
+    return true;
+}
+
+static bool a_survivor_has_committed_sync(const Rg__View *view, const struct view_reports *reports)
+{
+    for (size_t rank = 0; rank < view->n_members; rank++) {
+        const struct member_report *member = &reports->members[rank];
+        if (!member->rule && member->progress.committed.rounds > ROUND_COUNT_OF(view).rounds)
             return true;
     }
     return false;
 }
 
-struct effective_progress *resume_point_read(const Rg__View *view, const struct view_reports *reports)
+static bool loses_copies(const Rg__View *view, bool has_synced, const bool *is_going)
+{
+    struct copies copies = copies_of(view, has_synced);
+    bool loses = copies_find_lost(&copies, is_going).count > 0;
+    copies_free(&copies);
+    return loses;
+}
+
+/* Members keep what they held until the sync has committed. So if it has given some state only to members
+ * that have failed, the earlier holders may still have that. */
+static bool sync_is_better_undone(const Rg__View *view, const struct view_reports *reports,
+                                  bool the_silent_return)
+{
+    bool *is_going = allocate(view->n_members, sizeof *is_going);
+    for (size_t rank = 0; rank < view->n_members; rank++) {
+        const struct member_report *member = &reports->members[rank];
+        is_going[rank] = member->rule && !(the_silent_return && member_report_is_silent(member));
+    }
+    bool is_better = loses_copies(view, true, is_going) && !loses_copies(view, false, is_going);
+    free(is_going);
+    return is_better;
+}
+
+bool resume_point_takes_sync(const Rg__View *view, const struct view_reports *reports, bool the_silent_return)
+{
+    if (!view_owes_sync(view))
+        return true;
+    if (!resume_point_sync_is_prepared(view, reports))
+        return false;
+    if (!view->owes_copies || a_survivor_has_committed_sync(view, reports))
+        return true;
+    /* Rule 2 takes no round whose collectives differ, and the record of the copies must agree with it. */
+    bool is_mismatched =
+        view_reports_find_mismatch(view, reports, NULL).round == ROUND_COUNT_OF(view).rounds + 1;
+    return !is_mismatched && !sync_is_better_undone(view, reports, the_silent_return);
+}
+
+struct effective_progress *resume_point_read(const Rg__View *view, const struct view_reports *reports,
+                                             bool has_synced)
 {
     struct effective_progress *effective = allocate(view->n_members, sizeof *effective);
-    bool sync_failed = sync_has_failed(view, reports);
     for (size_t rank = 0; rank < view->n_members; rank++) {
         const struct member_progress *progress = &reports->members[rank].progress;
         const Rg__Member *entry = view->members[rank];
         /* Rule 2: a page that predates the view may show a vote that the view has turned down. Rule 7: nor
          * does a vote for a sync that failed count. Such a member answers with its entry in the view. */
-        bool answers_with_entry = progress->epoch < view->epoch || sync_failed;
+        bool answers_with_entry = progress->epoch < view->epoch || !has_synced;
         if (answers_with_entry)
             effective[rank] = (struct effective_progress){
                 .committed = ROUND_COUNT_OF(entry),

@@ -67,6 +67,8 @@ size_t view_reports_count(const Rg__View *view, const struct view_reports *repor
 
 bool view_reports_allow_newcomers(const Rg__View *view, const struct view_reports *reports)
 {
+    if (view->settings->buddies) /* which need a sync callback */
+        return true;
     bool any_has_declared = false;
     for (size_t rank = 0; rank < view->n_members; rank++) {
         uint64_t layout = reports->members[rank].layout;

@@ -156,6 +156,10 @@ static void check_members(const struct coordinator *coordinator, const char *nod
                  there->member_count == 1 ? "" : "s");
         if (group->changes.blocker)
             add_blocker(blockers, LASTING, "%s, and %s", members, group->changes.blocker);
+        else if (group->changes.are_staged)
+            add_blocker(blockers, PASSING,
+                        "%s until a sync has given the last copy of some state to other members%s", members,
+                        group->view->awaits_newcomers ? ", which waits for newcomers" : "");
         else
             add_blocker(blockers, PASSING, "%s until its next step boundary", members);
     }
