@@ -2,7 +2,8 @@
  *
  * Three kinds of thread share it. The application's drive the steps (step.c) and use the communicator
  * (operation.c). The link thread hears the daemon and beats (link.c). The builder thread aborts and builds
- * communicators (builder.c). Each takes the lock, calls the member, and wakes the others as it unlocks.
+ * communicators (builder.c). Each takes the lock, calls the member, and wakes the others as it unlocks. Two
+ * more threads start at first use: one for transfers (transfers.h), and one that opens subgroups (opener.c).
  *
  * "Locked" in a comment means that the caller holds the lock, and holds it again on return. */
 #ifndef CLIENT_LIB_GROUP_H
@@ -17,8 +18,11 @@
 #include "client/core/member.h"
 #include "client/lib/app_view.h"
 #include "client/lib/comm_slots.h"
+#include "client/lib/fork.h"
+#include "client/lib/listed.h"
 #include "client/lib/options.h"
 #include "client/lib/poll_flag.h"
+#include "client/lib/transfers.h"
 #include "proto/channel.h"
 
 /* What the application's view pointer leads to. */
@@ -27,6 +31,25 @@ struct view_handle {
     regroup_group *group;
     size_t slot;
 };
+
+static inline const struct view_handle *view_handle_of(const regroup_view *view)
+{
+    return (const struct view_handle *)view;
+}
+
+/* The application may still hold an old handle. Its numbers stay, and its pointers must not dangle. */
+static inline void view_handle_retire(struct view_handle *handle)
+{
+    const regroup_view *old = &handle->view;
+    handle->view = (regroup_view){
+        .epoch = old->epoch, .step = old->step, .rank = old->rank, .size = old->size, .stream = old->stream};
+}
+
+/* NULL for NULL. */
+static inline regroup_group *group_of_view(const regroup_view *view)
+{
+    return view ? view_handle_of(view)->group : NULL;
+}
 
 /* Views of so many epochs have addresses of their own, so that a stale pointer is known for what it is. */
 enum { VIEW_HANDLES_KEPT = 32 };
@@ -68,7 +91,7 @@ struct regroup_group {
     bool is_forked; /* this is a child's copy, in which nothing below may be touched */
 
     /* comm_slots.c. They are the builder's, and between builds of whoever is in an operation. */
-    struct comm_slot slots[COMM_SLOTS_MAX];
+    struct comm_slot slots[ALL_SLOTS_MAX];
 
     /* These belong to the thread that drives the group. */
     uint64_t phase; /* the non-step rounds since the last step */
@@ -92,6 +115,7 @@ struct regroup_group {
     struct poll_flag view_ready;      /* for regroup_fd */
     struct poll_flag step_over;       /* for regroup_operation_fd */
     struct poll_flag build_cancelled; /* for regroup_build.cancel_fd */
+    struct poll_flag store_backlog;   /* wakes the link thread, to send what the socket had no room for */
 
     /* builder.c */
     struct {
@@ -113,6 +137,14 @@ struct regroup_group {
     size_t shown_count;                /* how many views have been shown */
     uint64_t began_us;                 /* when the open round began */
 
+    /* listed.c and opener.c */
+    struct listed_subgroups listed;
+    struct view_handle listed_handles[LISTED_HANDLES_KEPT];
+    struct opener opener;
+
+    /* transfer.c and transfer_thread.c */
+    struct transfers transfers;
+
     /* sync.c */
     const regroup_sync *sync; /* NULL unless one runs */
 
@@ -132,6 +164,9 @@ regroup_group *group_create(void);
 /* Makes the page and the poll flags. Sets errno if it fails. */
 bool group_open_descriptors(regroup_group *group);
 
+/* Runs run(group) on a thread that gets none of the application's signals. Gives 0 or an errno. */
+int group_start_thread(regroup_group *group, pthread_t *thread, void *(*run)(void *group));
+
 /* Its threads have ended, or never began. */
 void group_free(regroup_group *group);
 
@@ -144,6 +179,9 @@ regroup_result group_check_handle(const regroup_group *group, const char *call);
 
 /* The same, for a call that may wait for the builder, and so cannot come from a callback or an operation. */
 regroup_result group_check_caller(regroup_group *group, const char *call);
+
+/* The same, for a call that takes the view of the whole group, which may be of an earlier epoch. */
+regroup_result group_check_view(const regroup_view *view, const char *call);
 
 /* Locked. The view of the latest begin, or else the first. NULL for a newcomer that has had none. */
 const struct app_view *group_current_view(const regroup_group *group);
@@ -171,6 +209,9 @@ bool group_wait_until(regroup_group *group, uint64_t deadline_us);
 void group_wait_as_builder(regroup_group *group);
 bool group_wait_as_builder_until(regroup_group *group, uint64_t deadline_us);
 
+/* And for the opener, which waits for the same news as the application and runs no callback either. */
+void group_wait_as_opener(regroup_group *group);
+
 /* Locked. Runs options.cancelled if that is due, and returns whether it has released the lock to do so. */
 bool group_poll_cancel(regroup_group *group);
 
@@ -193,6 +234,24 @@ regroup_result operation_begin_last(regroup_group *group);
 /* Locked. As regroup_operation_end. */
 regroup_result operation_end_locked(regroup_group *group, regroup_result result);
 
+/* Whether the view is one that a begin or an open gave, of any epoch, and not that of a callback. */
+bool operation_knows_view(const regroup_group *group, const regroup_view *view);
+
+/* Locked. Makes a failure that regroup_fail has described stick to the step. Gives what stuck, which may be
+ * an earlier failure. */
+regroup_result operation_fail_step(regroup_group *group, regroup_result result);
+
+/* store.c. All are locked, and the keys are as the daemons know them. */
+
+/* REGROUP_OK while this round is open and can commit, and REGROUP_INTERRUPTED once it has closed. */
+struct call_outcome store_round_status(const regroup_group *group, struct round_id round);
+
+/* These two need an open round that can still commit. The second waits by calling wait, and value has room
+ * for capacity bytes. */
+regroup_result store_put(regroup_group *group, const char *key, const void *value, size_t size);
+regroup_result store_get(regroup_group *group, const char *key, void *value, size_t capacity, size_t *size,
+                         void (*wait)(regroup_group *group));
+
 /* protect.c: unlocked, on the driving thread. */
 void protect_update_layout(regroup_group *group);
 
@@ -212,12 +271,12 @@ int builder_start_thread(regroup_group *group);
 /* Connects to the daemon, before the thread starts. socket_path may be NULL. */
 regroup_result link_open(regroup_group *group, const char *socket_path);
 
+/* Locked. Sends as many of the store's queued messages as the socket has room for. The link thread sends the
+ * rest. */
+void link_flush_store(regroup_group *group);
+
 /* The member's effects, whose context is the group. */
 void link_send_to_daemon(void *context, const Rg__ToDaemon *message);
 void link_hang_up(void *context);
-
-/* fork.c: a forked child drops the sockets of the registered groups. */
-void fork_register(regroup_group *group);
-void fork_unregister(regroup_group *group);
 
 #endif

@@ -6,20 +6,17 @@
 #include "client/lib/clock.h"
 #include "client/lib/group.h"
 
-static const struct view_handle *handle_of(const regroup_view *view)
-{
-    return (const struct view_handle *)view;
-}
-
-static regroup_group *group_of(const regroup_view *view)
-{
-    return view ? handle_of(view)->group : NULL;
-}
-
 /* Locked. */
 static bool step_can_commit(const regroup_group *group)
 {
     return member_step_status(&group->member).result == REGROUP_OK;
+}
+
+/* A callback's view is a handle too, but lies elsewhere. */
+bool operation_knows_view(const regroup_group *group, const regroup_view *view)
+{
+    return (uintptr_t)view - (uintptr_t)group->handles < sizeof group->handles ||
+           (uintptr_t)view - (uintptr_t)group->listed_handles < sizeof group->listed_handles;
 }
 
 /* Turns. */
@@ -61,8 +58,7 @@ static regroup_result fail_step(regroup_group *group, struct call_outcome failur
     return group_report(failure);
 }
 
-/* Locked. The same for a failure that regroup_fail has described. */
-static regroup_result fail_step_with_last_error(regroup_group *group, regroup_result result)
+regroup_result operation_fail_step(regroup_group *group, regroup_result result)
 {
     return fail_step(group, (struct call_outcome){.result = result, .reason = regroup_last_error()});
 }
@@ -86,7 +82,13 @@ static void enter(regroup_group *group)
 static regroup_result check_collective(const regroup_group *group, const struct view_handle *handle,
                                        const char *backend_name)
 {
-    if (handle != &group->shown_handles[handle->slot])
+    bool is_listed = handle->slot >= FIRST_LISTED_SLOT;
+    if (is_listed && !listed_is_open(group, handle))
+        return regroup_fail(
+            REGROUP_INVALID, "a collective was given a subgroup of epoch %" PRIu64 ", which %s",
+            handle->view.epoch,
+            member_is_in_epoch(&group->member, (uint32_t)handle->view.epoch) ? "is closed" : "has ended");
+    if (!is_listed && handle != &group->shown_handles[handle->slot])
         return regroup_fail(REGROUP_INVALID,
                             "a collective was given a view of epoch %" PRIu64
                             " that is not the one of the latest begin",
@@ -116,7 +118,7 @@ static regroup_result begin_collective(regroup_group *group, const struct view_h
         return fail_step(group, status);
     regroup_result result = check_collective(group, handle, backend_name);
     if (result)
-        return fail_step_with_last_error(group, result);
+        return operation_fail_step(group, result);
 
     /* Nested operations, as in an NCCL group, count as one. */
     if (group->operation.depth == 0)
@@ -124,22 +126,21 @@ static regroup_result begin_collective(regroup_group *group, const struct view_h
     note_missing_description(group);
     group->operation.owes_description = handle->slot == GROUP_SLOT;
     enter(group);
+    group->slots[handle->slot].is_used = true;
     *state = group->slots[handle->slot].state;
     return REGROUP_OK;
 }
 
 regroup_result regroup_operation_begin(const regroup_view *view, const char *backend_name, void **state)
 {
-    regroup_group *group = group_of(view);
+    regroup_group *group = group_of_view(view);
     regroup_result result = group_check_handle(group, "a collective");
     if (result)
         return result;
-    /* A callback's view is a handle too, but lies elsewhere. */
-    uintptr_t offset = (uintptr_t)view - (uintptr_t)group->handles;
-    if (offset >= sizeof group->handles)
+    if (!operation_knows_view(group, view))
         return regroup_fail(REGROUP_INVALID, "a collective needs the view that regroup_begin returned");
     group_lock(group);
-    result = begin_collective(group, handle_of(view), backend_name, state);
+    result = begin_collective(group, view_handle_of(view), backend_name, state);
     group_unlock(group);
     return result;
 }
@@ -169,9 +170,9 @@ regroup_result operation_end_locked(regroup_group *group, regroup_result result)
      * The caller hears the same whether it has or not. */
     bool has_group_failed = member_final(&group->member).result == REGROUP_FAILED;
     if (result == REGROUP_INVALID && !has_group_failed)
-        result = fail_step_with_last_error(group, REGROUP_INVALID);
+        result = operation_fail_step(group, REGROUP_INVALID);
     else if (result != REGROUP_OK && result != REGROUP_INVALID)
-        result = fail_step_with_last_error(group, REGROUP_INTERRUPTED);
+        result = operation_fail_step(group, REGROUP_INTERRUPTED);
     note_missing_description(group);
     operation_end_turn(group);
     member_set_in_operation(&group->member, group->operation.depth > 0);
@@ -180,7 +181,7 @@ regroup_result operation_end_locked(regroup_group *group, regroup_result result)
 
 regroup_result regroup_operation_end(const regroup_view *view, regroup_result result)
 {
-    regroup_group *group = group_of(view);
+    regroup_group *group = group_of_view(view);
     group_lock(group);
     result = operation_end_locked(group, result);
     group_unlock(group);
@@ -191,9 +192,9 @@ regroup_result regroup_operation_end(const regroup_view *view, regroup_result re
 
 void regroup_operation_describe(const regroup_view *view, const char *collective)
 {
-    regroup_group *group = group_of(view);
+    regroup_group *group = group_of_view(view);
     group_lock(group);
-    if (handle_of(view)->slot == GROUP_SLOT && step_can_commit(group)) {
+    if (view_handle_of(view)->slot == GROUP_SLOT && step_can_commit(group)) {
         group->operation.owes_description = false;
         if (collective)
             member_show_call(&group->member, collective);
@@ -203,7 +204,7 @@ void regroup_operation_describe(const regroup_view *view, const char *collective
 
 void regroup_operation_mismatch(const regroup_view *view, const char *reason)
 {
-    regroup_group *group = group_of(view);
+    regroup_group *group = group_of_view(view);
     group_lock(group);
     if (view->epoch == member_round(&group->member)->epoch)
         member_report_mismatch(&group->member, reason);
@@ -212,7 +213,7 @@ void regroup_operation_mismatch(const regroup_view *view, const char *reason)
 
 regroup_result regroup_operation_check(const regroup_view *view)
 {
-    regroup_group *group = group_of(view);
+    regroup_group *group = group_of_view(view);
     regroup_result result = group_check_handle(group, "a collective");
     if (result)
         return result;
@@ -225,7 +226,7 @@ regroup_result regroup_operation_check(const regroup_view *view)
 
 bool regroup_operation_may_be_interrupted(const regroup_view *view)
 {
-    regroup_group *group = group_of(view);
+    regroup_group *group = group_of_view(view);
     group_lock(group);
     const struct member *member = &group->member;
     bool may_be = !member_is_out(member) || member_is_dismissed(member) || group->builder.has_interrupted;
@@ -235,27 +236,27 @@ bool regroup_operation_may_be_interrupted(const regroup_view *view)
 
 const void *regroup_operation_owner(const regroup_view *view)
 {
-    return group_of(view);
+    return group_of_view(view);
 }
 
 int regroup_operation_fd(const regroup_view *view)
 {
-    return group_of(view)->step_over.fd;
+    return group_of_view(view)->step_over.fd;
 }
 
 void regroup_operation_set_intact(const regroup_view *view, bool intact)
 {
-    regroup_group *group = group_of(view);
+    regroup_group *group = group_of_view(view);
     group_lock(group);
     /* A subgroup is shrunk only when nothing has gone wrong. */
-    if (handle_of(view)->slot == GROUP_SLOT)
+    if (view_handle_of(view)->slot == GROUP_SLOT)
         member_set_intact(&group->member, intact);
     group_unlock_quietly(group);
 }
 
 void regroup_operation_remark(const regroup_view *view, const char *text)
 {
-    regroup_group *group = group_of(view);
+    regroup_group *group = group_of_view(view);
     group_lock(group);
     member_remark(&group->member, text);
     group_unlock_quietly(group);

@@ -77,6 +77,7 @@ struct recovery_timing {
 struct group_rendezvous {
     void *root; /* for tsearch */
     size_t key_count;
+    struct round_store *rounds; /* the items of open rounds; NULL until there is one */
 };
 
 /* changes/review.c: what can be done about reports.pending. */
@@ -84,6 +85,7 @@ struct group_changes {
     bool any_is_possible; /* so a next view is worth making */
     bool any_is_urgent;   /* one that is possible must not wait for a step boundary */
     const char *blocker;  /* why some removal is not possible; or NULL */
+    bool are_staged;      /* some removal is possible only after a sync has restored the buddies' copies */
 };
 
 /* changes/quiesce.c */
