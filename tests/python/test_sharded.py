@@ -3,18 +3,17 @@
 import gc
 import os
 import signal
-import threading
 from pathlib import Path
 
 import pytest
 import regroup.torch
-import sharded_jobs
+from harness import sharded_jobs
 import torch
 import torch.distributed as dist
 from harness.cluster import HASTY, Cluster
 from harness.processes import wait_until
 from members import Member, PythonJob, hold, note, own_id
-from sharded_jobs import KINDS, Faults, deaths_in
+from harness.sharded_jobs import KINDS, Faults, deaths_in
 
 SIZE, STEPS = 4, 12
 
@@ -104,7 +103,6 @@ def check_state_across_changes(job, sizes):
             digests.setdefault(step, {}).setdefault(size, set()).add(digest)
     changes = []
     for step in sorted(digests):
-        first_size, *_ = digests.get(step - 1, digests[step])
         if len(digests[step]) > 1 and len(set.union(*digests[step].values())) == 1:
             changes.append(set(digests[step]))
     assert changes == [set(pair) for pair in zip(sizes, sizes[1:], strict=False)], digests
@@ -186,8 +184,6 @@ def train_with_a_hold(kind, folder):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_whole_node_is_lost_and_spares_elsewhere_take_over(lab, daemon, kind):
-    if kind not in os.environ.get("REGROUP_TEST_NODE_KINDS", "fsdp2+tp").split(","):
-        pytest.skip()
     cluster = Cluster(lab, HASTY, voters=3, plain=0)
     job = NodesJob(cluster, train_with_a_hold, kind, lab.folder)
     job.add_spares(cluster.nodes[2])
@@ -206,7 +202,7 @@ def test_draining_a_node_and_then_its_buddys_loses_nothing(lab, daemon):
     job.add_spares(*cluster.nodes[2:])
     job.wait_at("step 5")
     for node in cluster.nodes[:2]:
-        done = node.daemon.cli("drain", node.name, "--no-wait")
+        done = node.daemon.cli("drain", node.name)
         assert done.returncode == 0, done.stderr
     job.open("step 5")
     assert dict(job.results(but=range(SIZE))) == plain_results(lab, daemon, "fsdp2")
