@@ -28,7 +28,9 @@ def rotate(heads: Tensor) -> Tensor:
     frequencies = 10_000 ** -torch.linspace(0, 1, HEAD_WIDTH // 2, device=heads.device)
     angles = torch.outer(torch.arange(heads.shape[-2], device=heads.device), frequencies)
     first, second = heads.chunk(2, dim=-1)
-    return torch.cat([first * angles.cos() - second * angles.sin(), first * angles.sin() + second * angles.cos()], -1)
+    return torch.cat(
+        [first * angles.cos() - second * angles.sin(), first * angles.sin() + second * angles.cos()], -1
+    )
 
 
 class Layer(nn.Module):

@@ -1,7 +1,7 @@
-"""What the copies of `Steps` add to a healthy step on one GPU. Run it with: regroup run -n 1 -- python copy_cost.py
+"""What the copies of `Steps` add to a healthy step on one GPU. Run it under `regroup run -n 1`.
 
-A network of 256 million parameters with AdamW has 3 GB of state in 192 tensors. Each figure is the median of 15
-steps after 5 that warm up. One rank has no buddy, so the time of the network is not in it.
+A network of 256 million parameters with AdamW has 3 GB of state in 192 tensors. Each figure is the median of
+15 steps after 5 that warm up. One rank has no buddy, so the time of the network is not in it.
 """
 
 import statistics
@@ -39,7 +39,9 @@ def measure():
     overlapped = median_step(steps.until(count))
     steps._copier._overlaps = False
     waiting = median_step(steps.until(2 * count))
-    print(f"a step takes {plain:.1f} ms, {overlapped:.1f} ms under Steps, and {waiting:.1f} ms with no overlap")
+    print(
+        f"a step takes {plain:.1f} ms, {overlapped:.1f} ms under Steps, and {waiting:.1f} ms with no overlap"
+    )
 
 
 measure()

@@ -140,7 +140,9 @@ class Script:
         elif kind in ("fsdp2+tp", "compiled"):
             whole = init_device_mesh(device_type, (self.size // 2, 2), mesh_dim_names=("data", "tensor"))
             for block in blocks:
-                parallelize_module(block, whole["tensor"], {"up": ColwiseParallel(), "down": RowwiseParallel()})
+                parallelize_module(
+                    block, whole["tensor"], {"up": ColwiseParallel(), "down": RowwiseParallel()}
+                )
             mesh = whole["data"]
             self.part = mesh.get_local_rank()
         else:

@@ -1,4 +1,4 @@
-"""Stock parallel training under `main`, through kills. It must end bitwise as on plain Gloo with no failure."""
+"""Stock parallel training under `main`, through kills. It must end bitwise as it does on plain Gloo."""
 
 import gc
 import os
@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 import regroup.torch
-from harness import sharded_jobs
 import torch
 import torch.distributed as dist
+from harness import sharded_jobs
 from harness.cluster import HASTY, Cluster
 from harness.processes import wait_until
-from members import Member, PythonJob, hold, note, own_id
 from harness.sharded_jobs import KINDS, Faults, deaths_in
+from members import Member, PythonJob, hold, note, own_id
 
 SIZE, STEPS = 4, 12
 
@@ -111,7 +111,9 @@ def check_state_across_changes(job, sizes):
 @pytest.mark.parametrize("kind", ["fsdp2", "ddp"])
 def test_it_goes_from_four_ranks_to_three_and_back_with_the_same_state(lab, daemon, kind):
     plan = [(3, "backward", [1])]
-    job = PythonJob(lab, daemon, SIZE, train_and_note_state, kind, lab.folder, plan, [(7, 3)], REGROUP_MIN_SIZE=3)
+    job = PythonJob(
+        lab, daemon, SIZE, train_and_note_state, kind, lab.folder, plan, [(7, 3)], REGROUP_MIN_SIZE=3
+    )
     job.admit_at("step 7", holders=job.but(1))
     assert sorted(rank for rank, _ in job.results(but=[1])) == [0, 1, 2, 3]
     check_state_across_changes(job, [4, 3, 4])
@@ -119,7 +121,9 @@ def test_it_goes_from_four_ranks_to_three_and_back_with_the_same_state(lab, daem
 
 def test_a_second_member_dies_while_the_state_is_resharded(lab, daemon):
     plan = [(3, "backward", [1]), (None, "load", [0])]
-    job = PythonJob(lab, daemon, SIZE, train_and_note_state, "fsdp2", lab.folder, plan, [], REGROUP_MIN_SIZE=2)
+    job = PythonJob(
+        lab, daemon, SIZE, train_and_note_state, "fsdp2", lab.folder, plan, [], REGROUP_MIN_SIZE=2
+    )
     assert sorted(rank for rank, _ in job.results(but=[0, 1])) == [0, 1]
     check_state_across_changes(job, [4, 2])
 
@@ -133,7 +137,9 @@ def test_a_mesh_of_two_dimensions_goes_on_with_fewer_units(lab, daemon, kind):
     check_state_across_changes(job, [4, 2])
 
 
-@pytest.mark.parametrize(("kind", "named"), [("zero1", "the ZeroRedundancyOptimizer"), ("1f1b", "the Sequential")])
+@pytest.mark.parametrize(
+    ("kind", "named"), [("zero1", "the ZeroRedundancyOptimizer"), ("1f1b", "the Sequential")]
+)
 def test_state_that_cannot_be_resharded_is_refused_at_the_start(lab, daemon, kind, named):
     job = PythonJob(lab, daemon, 3, train, kind, lab.folder, [], REGROUP_MIN_SIZE=2)
     for member in job.all:

@@ -318,7 +318,7 @@ def a_counter_whose_effect_comes_later(kills):
     updates = 0
     for step in Steps(bench.model, bench.optimizer).until(12):
         bench.train(step)
-        updates += 1
+        updates += 1  # noqa: SIM113
         if updates == 10:
             bench.optimizer.param_groups[0]["lr"] /= 10
 
@@ -419,7 +419,10 @@ def a_source_that_is_read_before_the_commit(kills):
         (a_counter_that_sets_the_learning_rate, "(lr) of group 0 of the Adam was 0.005, and now is 0.001"),
         (a_counter_whose_effect_comes_later, "the counter updates was 5, and now is 1"),
         (a_scheduler, "(lr) of group 0 of the Adam after the step was 0.00166"),
-        (a_scheduler_whose_effect_comes_later, "the StepLR, which sets the learning rate (lr), had taken 5 steps"),
+        (
+            a_scheduler_whose_effect_comes_later,
+            "the StepLR, which sets the learning rate (lr), had taken 5 steps",
+        ),
         (an_optimizer, "the Adam had state for 4 parameters"),
         (an_average_of_the_model, "the tensors of average have other values"),
         (an_average_in_a_dict, "the tensors of average have other values"),
@@ -439,7 +442,9 @@ def test_state_that_was_not_given_stops_the_job_and_is_named(lab, daemon, script
 
 
 def test_a_forgotten_counter_also_stops_a_job_that_goes_on_smaller(lab, daemon):
-    job = PythonJob(lab, daemon, SIZE, run_at_any_size, a_counter_whose_effect_comes_later, REGROUP_MIN_SIZE=2)
+    job = PythonJob(
+        lab, daemon, SIZE, run_at_any_size, a_counter_whose_effect_comes_later, REGROUP_MIN_SIZE=2
+    )
     for member in job.but(0):
         assert member.wait() == 1 and "the counter updates was 5" in member.log(), member.log()
 

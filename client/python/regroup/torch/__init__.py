@@ -1,12 +1,13 @@
 """Keeps a PyTorch job running when members fail. It needs PyTorch 2.10 or later.
 
 There are two ways to use it. Any job, sharded or not, can put its work into a function under `main`, and take
-its steps from `Steps`. After a failure, all members call the function again, and resume from a copy in memory.
+its steps from `Steps`. After a failure, all members call the function again, and resume from a copy in
+memory.
 
 A data-parallel job can instead go on where it stands. It calls `init_process_group`, wraps its model in this
-package's `DistributedDataParallel`, and takes its data from `Batches`, whose documentation has the rules of the
-loop. Or it takes its steps with the `regroup.Group` that `init_process_group` returns, and names a newcomer's
-state with `protect`.
+package's `DistributedDataParallel`, and takes its data from `Batches`, whose documentation has the rules of
+the loop. Or it takes its steps with the `regroup.Group` that `init_process_group` returns, and names a
+newcomer's state with `protect`.
 
 Example:
     init_process_group("gloo")

@@ -88,7 +88,8 @@ def with_attributes(variables: dict[str, Any]) -> dict[str, Any]:
 def _variables_of(frame: FrameType) -> dict[str, Any]:
     own = frame.f_locals
     variables = {**frame.f_globals, **own}
-    # Before Python 3.13, a function's frame keeps this snapshot, and with it each tensor that the script drops.
+    # Before Python 3.13, a function's frame keeps this snapshot, and with it each tensor that the script
+    # drops.
     if sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
         own.clear()
     return variables

@@ -1,9 +1,9 @@
 """Sends state between members, over the library's transfers: a pickle first, and then the tensors' bytes.
 
-`Steps` sends its copies with the first two functions. The rest copies the protected objects from a holder to a
-newcomer, inside a sync (rule 7 of docs/architecture.md). There the tensors go one by one through host memory,
-so a holder needs room for one tensor at a time. So does a receiver for a module, and for any other object it
-needs that object's size.
+`Steps` sends its copies with the first two functions. The rest copies the protected objects from a holder to
+a newcomer, inside a sync (rule 7 of docs/architecture.md). There the tensors go one by one through host
+memory, so a holder needs room for one tensor at a time. So does a receiver for a module, and for any other
+object it needs that object's size.
 """
 
 import itertools

@@ -1,8 +1,8 @@
 """`main` and `Steps`: after a failure all members call the function again, and resume from copies in memory.
 
 The copy of the state at the top of step k travels to the buddy during step k, and that step's vote makes it
-*safe*. Until then the copy before it stays. So a member has at most four: two of its own, and two of its *ward*,
-the rank whose buddy it is.
+*safe*. Until then the copy before it stays. So a member has at most four: two of its own, and two of its
+*ward*, the rank whose buddy it is.
 
 The modules, in an order for reading:
 

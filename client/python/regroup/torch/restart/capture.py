@@ -57,7 +57,7 @@ def replicas_of(record: TensorRecord, given: Given) -> Replicas:
 
 
 def fingerprint(tensors: Sequence[torch.Tensor], device: torch.device) -> torch.Tensor:
-    """Gives an int64 on the device that depends on all their values. It reads them once, and does not wait."""
+    """Gives an int64 on the device that depends on all their values. It does not wait for a GPU."""
     fused = defaultdict(list)
     sums = [torch.zeros((), dtype=torch.int64, device=device)]
     for tensor in tensors:

@@ -1,4 +1,4 @@
-"""Decides at which steps the state is copied and how, and makes each copy safe once its step has committed."""
+"""Decides at which steps the state is copied and how, and makes a copy safe once its step commits."""
 
 import logging
 
@@ -17,7 +17,8 @@ from regroup.view import View
 
 _logger = logging.getLogger(__name__)
 
-# The first copies are checked for state that could not be loaded. An optimizer has none before its first step.
+# The first copies are checked for state that could not be loaded. An optimizer has none before its first
+# step.
 _COPIES_CHECKED = 2
 
 
@@ -91,7 +92,7 @@ class Copier:
             self._in_flight.before_optimizer_step()
 
     def finish(self, facts: Facts | None) -> str | None:
-        """Waits for this step's copies, if it has any. Gives the reason if the job could not resume from them."""
+        """Waits for any copies of this step. Gives the reason if the job could not resume from them."""
         if self._in_flight is None:
             return None
         assert facts is not None

@@ -23,7 +23,7 @@ _BALANCE_MODULUS = 1 << 40
 
 
 class OverlappedFill:
-    """Copies parameters and the optimizers' state off the GPU, on a stream of its own, while the step computes.
+    """Copies parameters and the optimizers' state off the GPU, on a side stream, while the step computes.
 
     A script may also change them by hand, which would tear the copy. So they are checked before and after.
     """

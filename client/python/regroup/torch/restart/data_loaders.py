@@ -1,7 +1,7 @@
 """Gives a plain DataLoader a position that can be saved and loaded.
 
-The position is the count of batches in the open pass, with the generators as they were when that pass drew its
-order. A resumed pass draws the same order, and skips the indices that are done without loading them.
+The position is the count of batches in the open pass, with the generators as they were when that pass drew
+its order. A resumed pass draws the same order, and skips the indices that are done without loading them.
 """
 
 import itertools
@@ -31,7 +31,8 @@ class LoaderPosition:
         self._open_pass: weakref.ref[_Pass] | None = None  # a pass that the script has dropped is over
         self._to_resume: dict[str, Any] | None = None
         self._is_before_first_step = True
-        # How many batches the script takes before it commits, as one in `for batch in loader: steps.commit()`.
+        # How many batches the script takes before it commits, as one in `for batch in loader:
+        # steps.commit()`.
         self._batches_ahead: int | None = None
 
     def own_generators(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The objects that a script gave to Steps, each as a part of the state that can be read and loaded exactly."""
+"""The objects given to Steps, each as a part of the state that can be read and loaded exactly."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -145,7 +145,7 @@ class Given:
         return {parameter.get_device() for parameter in self.gradients.parameters if parameter.is_cuda}
 
     def ddp_by_tensor(self) -> dict[int, int]:
-        """By each tensor's id, the DDP that keeps it equal: its parameters, and the optimizers' state of them."""
+        """By a tensor's id, the DDP that keeps it equal, if it is a parameter or an optimizer's state."""
         by_tensor = {}
         for index, ddp in enumerate(self.ddps):
             for parameter in internals.parameters_that_ddp_reduces(ddp):

@@ -100,7 +100,7 @@ def batches_yielded_by(iterator: Any) -> int:
 def watching_loaders(
     on_indices: Callable[[Any, Any], None], on_batch: Callable[[Any, Any], None]
 ) -> Iterator[None]:
-    """Has every DataLoader's iterator tell of the indices that it draws, and of the batches that it yields."""
+    """Has every DataLoader's iterator tell which indices it draws, and which batches it yields."""
     base: Any = dataloader._BaseDataLoaderIter
     next_indices = base._next_index
     next_batch = base.__next__

@@ -1,8 +1,8 @@
 """The safe copies that this member holds, and the sync that hands them on when the members change.
 
-The copies are numbered by the ranks that made them. Copy i belongs to rank i modulo the group's size, and that
-rank's buddy keeps it too. So after a shrink some ranks have two, until the first copy at the new size is safe.
-To the daemons, a rank's state is all the copies that belong to it.
+The copies are numbered by the ranks that made them. Copy i belongs to rank i modulo the group's size, and
+that rank's buddy keeps it too. So after a shrink some ranks have two, until the first copy at the new size is
+safe. To the daemons, a rank's state is all the copies that belong to it.
 """
 
 from dataclasses import dataclass, field
@@ -83,7 +83,7 @@ class Keeper:
             self._spare_wards = replaced[ward].buffer if ward in replaced else None
 
     def sync(self, sync: Sync) -> None:
-        """Gives each copy to its two holders in the new view. What is held already stays, in case this fails."""
+        """Gives each copy to its two holders in the new view. What is held stays, in case this fails."""
         if self._synced is not None and self._synced[0] == sync.previous_epoch:
             self._epoch, self._holdings = self._synced
         self._synced = None

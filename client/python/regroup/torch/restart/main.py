@@ -58,12 +58,13 @@ def main(  # type: ignore[misc]
     together. `Steps` then resumes its loop from a copy in memory.
 
     So make everything inside the function: meshes, groups, the model and the loader. What is outside it, a
-    replacement makes anew and a survivor does not. Each call starts with the random generators as they were at
-    that rank's first.
+    replacement makes anew and a survivor does not. Each call starts with the random generators as they were
+    at that rank's first.
 
-    The members vote once more after the function has returned, so a final save whose writer died is made again.
-    Then the member leaves, and the caller gets the function's result. A drained member, and a spare at the job's
-    end, raise `SystemExit(0)`. Any other exception from the function has the member excluded, and passes on.
+    The members vote once more after the function has returned, so a final save whose writer died is made
+    again. Then the member leaves, and the caller gets the function's result. A drained member, and a spare at
+    the job's end, raise `SystemExit(0)`. Any other exception from the function has the member excluded, and
+    passes on.
 
     Args:
         backend: "gloo" or "nccl". The default, also of a bare `@main`, is NCCL where there is a GPU.

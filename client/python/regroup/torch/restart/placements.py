@@ -100,8 +100,8 @@ def coordinates_in(replicas: Replicas) -> tuple[int, ...]:
 def divide_among_replicas(records: Sequence[TensorRecord], replicas: Sequence[Replicas]) -> list[list[Share]]:
     """Gives the shares of each tensor, which together cover it once.
 
-    The tensors that have the same replicas are laid end to end, and that row is cut into equal lengths. So each
-    replica keeps as much as any other, and most tensors are kept by one.
+    The tensors that have the same replicas are laid end to end, and that row is cut into equal lengths. So
+    each replica keeps as much as any other, and most tensors are kept by one.
     """
     rows: dict[Replicas, list[int]] = defaultdict(list)
     for index, groups in enumerate(replicas):

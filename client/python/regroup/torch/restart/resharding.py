@@ -33,7 +33,6 @@ from regroup.torch.restart.records import (
 from regroup.torch.restart.restore import require_same_objects
 from regroup.torch.state_transfer import memory_of
 from regroup.torch.values import canonical
-from regroup.view import View
 
 
 class Summary(NamedTuple):
@@ -79,8 +78,8 @@ def find_obstacle(summaries: Sequence[Summary]) -> str | None:
 
 def _describe_obstacle(name: str, rank: int, other_rank: int) -> str:
     return (
-        f"this job may change its size, but ranks {rank} and {other_rank} differ in {name}, which has no rule "
-        "for resharding: make it equal on all ranks or a DTensor, or leave min_size and max_size at the size"
+        f"this job may change its size, but ranks {rank} and {other_rank} differ in {name}, which has no "
+        "rule for resharding: make it a DTensor or equal on all ranks, or keep the job at one size"
     )
 
 

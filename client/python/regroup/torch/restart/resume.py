@@ -2,14 +2,12 @@
 
 import logging
 
-import torch
 from torch.utils.data import DataLoader
 
-from regroup.errors import Invalid
 from regroup.torch.restart import internals
-from regroup.torch.restart.calls import Call, Restart
+from regroup.torch.restart.calls import Call
 from regroup.torch.restart.capture import fingerprint, read_state
-from regroup.torch.restart.data_loaders import GENERATORS_ENTRY, LoaderPosition
+from regroup.torch.restart.data_loaders import LoaderPosition
 from regroup.torch.restart.given import Given
 from regroup.torch.restart.resharding import OtherSize
 from regroup.torch.restart.restore import OwnCopy, Restore, Source, require_same_objects
@@ -56,8 +54,8 @@ class Resume:
         for index in changed:
             if _is_stream(self._given.parts[index]):
                 self._call.stop_job(
-                    f"{self._given.titles[index]} has moved on between the making of Steps and the first commit, "
-                    "so a resumed job would skip data: read it only after the commit"
+                    f"{self._given.titles[index]} has moved on between the making of Steps and the first "
+                    "commit, so a resumed job would skip data: read it only after the commit"
                 )
         if changed:
             self._load(changed)

@@ -1,7 +1,7 @@
 """Finds state that a script has and did not give to Steps.
 
-A copy is safe only once the step after it has committed, so it can record what that step did. A resumed job runs
-that step again. If it then does something else, it depends on something that the copy lacks.
+A copy is safe only once the step after it has committed, so it can record what that step did. A resumed job
+runs that step again. If it then does something else, it depends on something that the copy lacks.
 """
 
 import gc
@@ -66,13 +66,13 @@ def find_forgotten_state(before: Facts, now: Facts, *, is_resized: bool) -> str 
     if not is_resized:
         for name, first, second in _differences(before.settings, now.settings):
             findings.append(
-                f"{name} was {first}, and now is {second}: give Steps the scheduler, and keep a counter that sets "
-                "it in a regroup.torch.State"
+                f"{name} was {first}, and now is {second}: give Steps the scheduler, and keep a counter "
+                "that sets it in a regroup.torch.State"
             )
     for name, first, second in _differences(before.schedulers, now.schedulers):
         findings.append(
-            f"{name}, which sets the learning rate (lr), had taken {first} steps, and now has taken {second}: "
-            "give it to Steps"
+            f"{name}, which sets the learning rate (lr), had taken {first} steps, and now has taken "
+            f"{second}: give it to Steps"
         )
     for name, (first, after_one_step), (second, _) in _differences(before.counters, now.counters):
         if second < first and (not is_resized or second <= after_one_step):
@@ -88,8 +88,8 @@ def find_forgotten_state(before: Facts, now: Facts, *, is_resized: bool) -> str 
             if set(first) <= set(second):  # a repeated step has recorded more passes
                 continue
             findings.append(
-                f"{name} gives other samples: give it to Steps before you start to read it, and keep the epoch "
-                "in a regroup.torch.State"
+                f"{name} gives other samples: give it to Steps before you start to read it, and keep the "
+                "epoch in a regroup.torch.State"
             )
     return findings[0] if findings else None
 
@@ -102,8 +102,8 @@ def warn_of_lost_numbers(before: Facts, now: Facts) -> None:
     ]
     if lost:
         _logger.warning(
-            "the script's plain variables have started again: %s. Keep any that training or a save depends on "
-            "in a regroup.torch.State",
+            "the script's plain variables have started again: %s. Keep any that training or a save "
+            "depends on in a regroup.torch.State",
             "; ".join(lost[:_NUMBERS_REPORTED_MAX]),
         )
 
@@ -131,7 +131,7 @@ class _IntegerHistory:
 
     @property
     def is_counter(self) -> bool:
-        """It has only ever risen by one, or by the same amount in each step. A peak or a clock does neither."""
+        """It has only ever risen by one, or by the same amount in each step, unlike a peak or a clock."""
         if self.increments <= {0, 1}:
             return 1 in self.increments
         return len(self.increments) == 1 and self.steps > 1 and min(self.increments) > 0
@@ -217,10 +217,8 @@ class StepObserver:
         lasts = history.first_step < self._step or self._is_repeated or self._is_given(dataset)
         if not lasts:
             return
-        if isinstance(dataset, IterableDataset):
-            digest = _hash_of_batch(batch)
-        else:  # whose contents may be random by design
-            digest = stable_hash(indices)
+        # Indices tell more than contents, which may be random by design. But a stream has none.
+        digest = _hash_of_batch(batch) if isinstance(dataset, IterableDataset) else stable_hash(indices)
         self._samples.setdefault(f"the DataLoader of the {type(dataset).__name__}", {})[history.serial] = (
             digest
         )

@@ -1,4 +1,4 @@
-"""The loop of a job under `main`: it commits each step, copies the state, and resumes from the latest copy."""
+"""The loop of a job under `main`: it commits each step, copies the state, and resumes from a copy."""
 
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -48,23 +48,24 @@ class _Report(NamedTuple):
 class Steps:
     """Takes the steps of a function under `main`, and resumes them from a copy in memory after a failure.
 
-    At the top of a step it copies this rank's state into host memory. The copy goes on to the rank's buddy while
-    the step computes, and is safe once that step has committed. So a failure repeats the step in flight and one
-    before it, and whatever a step writes or prints happens at least once.
+    At the top of a step it copies this rank's state into host memory. The copy goes on to the rank's buddy
+    while the step computes, and is safe once that step has committed. So a failure repeats the step in flight
+    and one before it, and whatever a step writes or prints happens at least once.
 
     If there is a safe copy, making a Steps loads it. All members must make one, and take the same steps.
 
-    Beside the given objects, a copy has the random generators, each module's mode, which parameters are frozen,
-    and gradients that no optimizer has used yet. While FSDP or DDP hold gradients that they have not reduced,
-    the copy waits for a later step. A member's host memory holds four times its share of the state. What DDP or a
-    DTensor's placements show to be replicated is shared out among the replicas.
+    Beside the given objects, a copy has the random generators, each module's mode, which parameters are
+    frozen, and gradients that no optimizer has used yet. While FSDP or DDP hold gradients that they have not
+    reduced, the copy waits for a later step. A member's host memory holds four times its share of the state.
+    What DDP or a DTensor's placements show to be replicated is shared out among the replicas.
 
     The first step after a resume is compared with its first run. The job stops, and names the cause, if that
     shows a scheduler, a counter, an optimizer, a model or a DataLoader that Steps was not given.
 
     Args:
-        *state: Anything with `state_dict` and `load_state_dict`, and DataLoaders. Plain values go into a `State`.
-            The state must be data: tensors, DTensors, NumPy arrays, numbers, text and the built-in containers.
+        *state: Anything with `state_dict` and `load_state_dict`, and DataLoaders. Plain values go into a
+            `State`. The state must be data: tensors, DTensors, NumPy arrays, numbers, text and the built-in
+            containers.
         copy_every: The number of steps from one copy to the next. A failure repeats up to that many more.
 
     Raises:
@@ -104,7 +105,7 @@ class Steps:
 
     @property
     def number(self) -> int:
-        """The number of the open step, from 0. Before the first commit, and after `until`, that of the next."""
+        """The number of the open step, from 0. Before a first commit, and after `until`, that of the next."""
         return self._number
 
     def until(self, stop: int) -> Iterator[int]:
@@ -128,7 +129,7 @@ class Steps:
             yield self._number
 
     def commit(self) -> None:
-        """Ends the open step, if there is one, and begins the next. It serves loops that `until` does not fit.
+        """Ends any open step, and begins the next. It serves loops that `until` does not fit.
 
         Call it at the top of each step. A resumed job comes to its first commit by itself, so a loop's own
         position, such as its epoch, must be in a `State`.
@@ -211,7 +212,8 @@ class Steps:
     def _vote(self, variables: dict[str, Any], copies_next: bool) -> None:
         view = self._call.view
         group = self._call.job.group
-        # As much as possible is done before anything waits for the GPU, which is then still busy with the step.
+        # As much as possible is done before anything waits for the GPU, which is then still busy with the
+        # step.
         has_unreduced_gradients = self._given.has_unreduced_gradients()
         if copies_next and not has_unreduced_gradients:
             self._copier.read_ahead(self._number + 1)
