@@ -15,7 +15,10 @@ from pathlib import Path
 from harness.processes import PATIENCE, clean_environment, wait_until
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["regroup.torch", "torch._dynamo", "numpy", "pytest"])
+CONTEXT.set_forkserver_preload(
+    ["regroup.torch", "torch._dynamo", "numpy", "pytest"]
+    + [f"torch.distributed.{name}" for name in ("checkpoint", "fsdp", "optim", "pipelining")]
+)
 # Before the first import of PyTorch, so that no thread pool exists at a fork.
 os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
 

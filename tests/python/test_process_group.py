@@ -15,6 +15,7 @@ from regroup.torch.communicator import Request
 from regroup.torch.gloo_group import GlooGroup, GroupReaper
 from regroup.torch.gloo_operations import Collective
 from regroup.torch.gloo_rendezvous import RendezvousStore
+from regroup.torch.job import get_job
 
 
 def use_every_collective(view):
@@ -94,7 +95,7 @@ def leave_work_behind():
     GlooGroup.close_links = lambda group: None
     with regroup.torch.init_process_group("gloo") as group:
         group.begin()
-        old = dist.group.WORLD.communicator._group
+        old = get_job().communicator.group
         tensor = torch.ones(4)
         if own_id() == 0:
             work = dist.all_reduce(tensor, async_op=True)
@@ -102,16 +103,16 @@ def leave_work_behind():
             note("started", True)
         else:
             GroupReaper.adopt(old)
-            late = Collective(old, Request("allreduce", ([tensor],), {}), None)
+            late = Collective(old, Request("allreduce", ([tensor], dist.AllreduceOptions())), None)
             old.queued.clear()
-            old.process_group.allgather([list(late._headers)], [late._own_header]).wait()
+            old.call("allgather", [list(late._headers)], [late._own_header]).wait()
             hold("break")
             group.report_broken("a test")
         with pytest.raises(regroup.Interrupted):
             group.commit()
         group.run(lambda _: dist.barrier())
         if own_id() == 1:
-            old.process_group.allreduce([tensor]).wait()
+            old.call("allreduce", [tensor]).wait()
         else:
             work.operation.started.raise_if_failed()
             work.wait()
@@ -232,8 +233,8 @@ def misuse():
         regroup.torch.init_process_group("gloo")
     with pytest.raises(regroup.Invalid, match="allreduce was called outside a step"):
         dist.all_reduce(torch.ones(1))
-    with pytest.raises(regroup.Invalid, match="only the default process group"):
-        dist.new_group([0])
+    with pytest.raises(regroup.Invalid, match="no group on NCCL"):
+        dist.new_group([0], backend="nccl")
     with pytest.raises(regroup.Invalid, match="a str has no state_dict"):
         regroup.torch.protect("text")
     with pytest.raises((ValueError, RuntimeError), match="root rank"):

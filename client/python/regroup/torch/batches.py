@@ -13,12 +13,12 @@ import torch
 from torch.utils.data import Dataset, IterableDataset
 
 from regroup.errors import Interrupted, Invalid
+from regroup.torch.job import get_job
 from regroup.torch.loading import ShareLoader
 from regroup.torch.loss import global_mean
 from regroup.torch.optimizer_check import OptimizerStepCheck
 from regroup.torch.packing import Stateful
 from regroup.torch.position import LoopPosition, Stage
-from regroup.torch.process_group import get_process_group
 from regroup.torch.rng import Rngs
 from regroup.torch.rollback import Rollback
 from regroup.torch.rounds import Rounds
@@ -169,10 +169,10 @@ class Batches:
             raise Invalid(f"batch_size is {batch_size}, and must be at least 1")
         if not loader_options.get("in_order", True):
             raise Invalid("in_order=False would give the members parts of different batches")
-        process_group = get_process_group()
-        if any(isinstance(item, Batches) for item in process_group.protected):
+        job = get_job()
+        if any(isinstance(item, Batches) for item in job.protected):
             raise Invalid("a group has one Batches, since a newcomer could not tell which loop to enter")
-        if process_group.is_stateless:
+        if job.is_stateless:
             raise Invalid("the position in the data is state, so Batches cannot serve a stateless group")
         objects = TrainingObjects(state)
         objects.require_unsharded()
@@ -180,7 +180,7 @@ class Batches:
         self.number = 0
         self.indices: list[int] = []
         self.weight = 0.0
-        self._process_group = process_group
+        self._job = job
         self._objects = objects
         self._global_batches = GlobalBatches(
             samples=len(dataset),
@@ -192,15 +192,15 @@ class Batches:
         )
         self._loader = ShareLoader(dataset, self._global_batches, loader_options)
         self._rngs = Rngs(self._gpus())
-        self._rounds = Rounds(process_group, objects, self._rngs, self)
+        self._rounds = Rounds(job, objects, self._rngs, self)
         self._progress = self._rounds.progress
         self._activity = StateMachine(_ACTIVITY_TRANSITIONS, _Activity.IDLE)
         self._rollback: Rollback | None = None  # in every activity but IDLE
 
         self._rounds.protect_state()
-        process_group.before_write = self._save_if_parameters
-        process_group.before_leave = self._check_before_leaving
-        process_group.close_open_round = self._close_batch_at_the_end
+        job.before_write = self._save_if_parameters
+        job.before_leave = self._check_before_leaving
+        job.close_open_round = self._close_batch_at_the_end
         self._step_check = OptimizerStepCheck(objects, self._rounds.history)
 
     def __len__(self) -> int:
@@ -287,7 +287,7 @@ class Batches:
         """
         if self._activity.state is not _Activity.IN_BATCH:
             raise Invalid("mean was called with no batch open")
-        return global_mean(total, count, self.weight, self._process_group.communicator.device)
+        return global_mean(total, count, self.weight, self._job.device)
 
     def commit(self) -> bool:
         """Votes on the open batch. Call it once for each batch, after the backward pass.
@@ -422,7 +422,7 @@ class Batches:
     def _gpus(self) -> list[int]:
         """Gives the GPUs whose random generators the script may use."""
         gpus = self._objects.gpus()
-        device = self._process_group.communicator.device
+        device = self._job.device
         if device.type == "cuda":
             gpus.add(device.index)
         return sorted(gpus)
@@ -482,7 +482,7 @@ class Batches:
             return
         for model in self._objects.ddp_models:
             model.close_batch()
-        self._process_group.communicator.finish_step()
+        self._job.communicator.finish_step()
         self._current_rollback().restore_tensors()
         self._become_idle()
         self._step_check.allow_steps()
@@ -516,10 +516,10 @@ class Batches:
             )
 
     def _give_up(self, reason: str) -> NoReturn:
-        self._process_group.group.give_up(reason)
+        self._job.group.give_up(reason)
         raise Invalid(reason)
 
-    # The process group calls these three.
+    # The job calls these three.
 
     def _close_batch_at_the_end(self) -> None:
         is_in_the_loop = self._progress.script_position.stage is Stage.IN_PASS

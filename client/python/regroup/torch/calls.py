@@ -15,11 +15,19 @@ POINT_TO_POINT_METHODS = ("send", "recv", "recv_anysource")
 ALL_TO_ALL_METHODS = ("alltoall", "alltoall_base", "all_to_all_single")
 # These have the same size on every member in their first argument. The others have it in their second.
 _SIZED_BY_OUTPUT = ("allreduce", "allreduce_coalesced", "broadcast", "reduce", "scatter")
+# By the first of these words that is part of the method's name, without its underscores.
+_PROFILER_NAMES = {
+    "allgather": "all_gather",
+    "allreduce": "all_reduce",
+    "alltoall": "all_to_all",
+    "reducescatter": "reduce_scatter",
+    "recvanysource": "recvAnySource",
+} | {word: word for word in ("barrier", "broadcast", "gather", "recv", "reduce", "scatter", "send")}
 
 
 def describe_call(request: Request) -> str | None:
     """Gives a text such as "allreduce(4 float32, sum)", or None for a send or a receive."""
-    method, arguments, keywords = request
+    method, arguments = request
     if method in POINT_TO_POINT_METHODS:
         return None
     if method == "barrier":
@@ -27,7 +35,7 @@ def describe_call(request: Request) -> str | None:
     if method in ALL_TO_ALL_METHODS:  # whose sizes may differ by rank: see all_to_all_balance
         return "alltoall()"
 
-    options = keywords.get("opts", arguments[-1])
+    options = arguments[-1]
     sized_argument = arguments[0] if method in _SIZED_BY_OUTPUT else arguments[1]
     tensors = tensors_in(sized_argument)
     if "reduce" in method:
@@ -55,6 +63,17 @@ def _describe_reduction(options: Any) -> str:
     if not hasattr(options, "reduceOp"):
         return "sum"
     return str(options.reduceOp.op.name).lower()
+
+
+def profiler_event_of(backend_name: str, request: Request) -> tuple[str, list[torch.Tensor]]:
+    """Gives the name and the inputs that the call has in a profile of PyTorch's own backend."""
+    method = request.method.replace("_", "")
+    name = next(name for word, name in _PROFILER_NAMES.items() if word in method)
+    is_in_place = name in ("all_reduce", "barrier", "broadcast", "reduce", "send", "recv", "recvAnySource")
+    inputs = tensors_in(request.arguments[0 if is_in_place else 1])
+    if name == "all_reduce" and inputs and inputs[0].is_sparse:
+        name = "sparse_all_reduce"
+    return f"{backend_name}:{name}", inputs
 
 
 def all_to_all_balance(request: Request, rank: int, size: int) -> int:

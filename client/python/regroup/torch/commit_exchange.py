@@ -24,8 +24,8 @@ from regroup.torch.drift import (
     describe_difference,
 )
 from regroup.torch.hashing import INT64_BYTES, checksums, stable_hash, tensor_bytes
+from regroup.torch.job import Job
 from regroup.torch.position import BEFORE_THE_LOOP, LoopPosition
-from regroup.torch.process_group import ProcessGroupRegroup
 from regroup.torch.rng import Rngs
 from regroup.torch.training_objects import TrainingObjects
 from regroup.torch.untracked_copies import UNTRACKED_COPY_MESSAGE, UntrackedCopyDetector
@@ -50,12 +50,12 @@ class CommitExchange:
 
     def __init__(
         self,
-        process_group: ProcessGroupRegroup,
+        job: Job,
         objects: TrainingObjects,
         history: OptimizerHistory,
         rngs: Rngs,
     ) -> None:
-        self._process_group = process_group
+        self._job = job
         self._objects = objects
         self._history = history
         self._rngs = rngs
@@ -81,7 +81,7 @@ class CommitExchange:
         run_result_digest: int,
     ) -> torch.Tensor:
         """Runs the collective. The table that it gives is garbage unless the round then commits."""
-        device = self._process_group.communicator.device
+        device = self._job.device
         header = _Header(
             parameters_checksum=0,
             facts_hash=stable_hash(self._facts(position, with_values=compare_parameters)),
@@ -134,9 +134,9 @@ class CommitExchange:
         own_sizes = [len(state) for state in self._rngs.get_states()]
         if own_sizes != [len(state) for state in self._holder_rng_states]:
             return  # the checkpoint is from a script with other generators, or from other devices
-        if len(self._table) == self._process_group.size():
+        if len(self._table) == self._job.size:
             holder_at_commit = self._rng_states_of(self._holder_rank)
-            states = self._rng_states_of(self._process_group.rank())
+            states = self._rng_states_of(self._job.rank)
         else:  # the ranks have changed since, so no row is known to be the holder's or this member's
             holder_at_commit = self._rng_states_of(0)
             states = self._rng_states_for_added_member(len(self._table))
@@ -150,7 +150,7 @@ class CommitExchange:
         return {
             "table": self._table,
             "after_table": self._after_table.to_numbers(),
-            "holder": self._process_group.rank(),
+            "holder": self._job.rank,
             "states": self._rngs.get_states(),
             "integer_types": self._integer_types,
         }
@@ -176,7 +176,7 @@ class CommitExchange:
         return {
             "after_commit": list(self._after_table.to_numbers()),
             "by_rank": [base64.b64encode(tensor_bytes(row)).decode() for row in rows],
-            "writer": self._process_group.rank(),
+            "writer": self._job.rank,
             "writers_states": [base64.b64encode(state).decode() for state in own_states],
         }
 
@@ -209,7 +209,7 @@ class CommitExchange:
             for name, parameter in self._objects.parameters().items()
         )
         others = tensors_in_values(self._objects).values()
-        return checksums(itertools.chain(converted, others), self._process_group.communicator.device)
+        return checksums(itertools.chain(converted, others), self._job.device)
 
     def _rng_states_of(self, rank: int) -> list[bytes]:
         assert self._table is not None
@@ -232,13 +232,13 @@ class CommitExchange:
 
     def _gather_rows(self, row: torch.Tensor) -> torch.Tensor:
         """Gathers by a sum over zeros, which both backends do faster than an all-gather."""
-        table = row.new_zeros((self._process_group.size(), len(row)))
-        table[self._process_group.rank()] = row
+        table = row.new_zeros((self._job.size, len(row)))
+        table[self._job.rank] = row
         dist.all_reduce(table)
         return table
 
     def _give_up(self, reason: str) -> NoReturn:
-        self._process_group.group.give_up(reason)
+        self._job.group.give_up(reason)
         raise Invalid(reason)
 
     def _find_difference(self, position: LoopPosition) -> str:
@@ -248,8 +248,8 @@ class CommitExchange:
 
     def _gather_facts(self, position: LoopPosition) -> list[Facts]:
         """Takes two rounds, since a length is only known to be no garbage once its round has committed."""
-        group = self._process_group.group
-        device = self._process_group.communicator.device
+        group = self._job.group
+        device = self._job.device
         facts = self._facts(position, with_values=True)
         names = [PARAMETER_FACT_PREFIX + name for name in self._objects.parameters()]
         names += [TENSOR_FACT_PREFIX + name for name in tensors_in_values(self._objects)]

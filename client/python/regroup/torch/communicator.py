@@ -1,4 +1,4 @@
-"""The interface between the process group and its two communicators, Gloo and NCCL."""
+"""The interface between the process groups and the two libraries that serve them, Gloo and NCCL."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -14,35 +14,81 @@ from regroup.view import View
 
 
 class Request(NamedTuple):
-    """A call of one of ProcessGroup's methods, such as allreduce."""
+    """A call of a ProcessGroup method, such as allreduce. A collective has its options last."""
 
     method: str
     arguments: tuple[Any, ...]
-    keywords: dict[str, Any]
 
     @property
     def output(self) -> tuple[Any, ...]:
-        """The first argument, if there is one. Each method that writes tensors takes them there."""
+        """The first argument. Each method that writes tensors takes them there."""
         return self.arguments[:1]
+
+
+def poll_until(has_ended: Callable[[], bool], step: "StepHandle") -> None:
+    """Waits until something has ended, or the step is over. `has_ended` itself waits for a short time."""
+    while not has_ended() and not step.is_over():
+        pass
 
 
 @dataclass(frozen=True)
 class StepHandle:
-    """Ties a collective to the step that started it, since its work may be waited for much later."""
+    """Ties a collective to the view in which it started, since its work may be waited for much later."""
 
     view_epoch: int  # a communicator of another view must not be used
-    is_over: Callable[[], bool]  # whether the step has been closed, or can no longer commit
+    is_over: Callable[[], bool]  # whether a round of that view has failed, or the view has ended
     fail: Callable[[BaseException], None]  # fails the step, for a broken link
     view: View | None = None  # None for a backend's own copying in a sync
+    # False for a thread such as a checkpoint's writer, whose calls fall into different rounds on each member.
+    is_of_round: bool = True
+    wait_until: Callable[[Callable[[], bool], "StepHandle"], None] = poll_until
+
+
+class Channel(ABC):
+    """One process group's way to its members, by one library.
+
+    Attributes:
+        backend_name: "gloo" or "nccl".
+    """
+
+    backend_name: str
+
+    @abstractmethod
+    def launch(self, requests: Sequence[Request], step: StepHandle) -> "CompletedWork":
+        """Starts the requests together.
+
+        It runs outside the library's lock, so the next build may start at any moment. It raises only for a
+        wrong argument. A broken link goes to step.fail, here or in the work, which then counts as done.
+        """
+
+    @abstractmethod
+    def close(self, *, abort: bool) -> None:
+        """Frees what only this channel uses. With `abort`, work that is under way need not finish."""
+
+
+class SubgroupChannel(Channel):
+    """A channel that does not come with each view, and so must connect in each."""
+
+    @abstractmethod
+    def is_connected(self, view_epoch: int) -> bool: ...
+
+    @abstractmethod
+    def connect(self, ranks: Sequence[int], name: str, step: StepHandle) -> None:
+        """Waits until it has met those ranks, or the step is over.
+
+        They all give the same `name`, which no other connection of the round has.
+        """
 
 
 class Communicator(ABC):
-    """Runs the collectives in the current view.
+    """The library on which the job's own group runs.
 
     Attributes:
+        backend_name: "gloo" or "nccl".
         device: Where the tensors of regroup's own collectives must be.
     """
 
+    backend_name: str
     device: torch.device
 
     @property
@@ -51,12 +97,20 @@ class Communicator(ABC):
         """What the group joins with."""
 
     @abstractmethod
-    def launch(self, requests: Sequence[Request], step: StepHandle) -> dist.Work:
-        """Starts the requests together.
+    def make_default_channel(self) -> Channel:
+        """Gives a channel to all members, on the communicator that each view comes with."""
 
-        It runs outside the library's lock, so the next build may start at any moment. It raises only for a
-        wrong argument. A broken link goes to step.fail, here or in the work, which then counts as done.
-        """
+    @abstractmethod
+    def make_subgroup_channel(self, backend_name: str) -> SubgroupChannel:
+        """Raises Invalid if this job cannot have groups on that library."""
+
+    @abstractmethod
+    def enter_view(self, view_epoch: int) -> None:
+        """Frees what earlier views have left. It runs before the first use of each view."""
+
+    @abstractmethod
+    def before_commit(self) -> None:
+        """Waits for the round's work that the backend's own wait does not know."""
 
     @abstractmethod
     def finish_step(self) -> None:
@@ -64,6 +118,14 @@ class Communicator(ABC):
 
         What the caller does next must come after the step's collectives, even if it never waited for them.
         """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Ends its threads, once the member has left."""
+
+    def wait_until(self, has_ended: Callable[[], bool], step: StepHandle) -> None:
+        """As poll_until, but so that the daemons see this member wait, and can tell who hangs."""
+        poll_until(has_ended, step)
 
 
 class CompletedWork(dist.Work):
@@ -76,6 +138,10 @@ class CompletedWork(dist.Work):
     def wait(self, timeout: timedelta | None = None) -> bool:
         return True
 
+    def wait_on_host(self) -> None:
+        """Unlike a wait on NCCL, this holds up the caller, until the work has ended or its step is over."""
+        self.wait()
+
     def is_completed(self) -> bool:
         return True
 
@@ -87,6 +153,7 @@ class CompletedWork(dist.Work):
         return 0
 
     def get_future(self) -> "torch.futures.Future[Any]":
+        """It waits at once, since nothing could interrupt a wait for the future."""
         self.wait()
         tensors = self.result()
         future = future_for(tensors)
@@ -109,3 +176,12 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
         for item in value:
             tensors += tensors_in(item)
     return tensors
+
+
+def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+    """Applies a function to the tensors in nested lists and tuples, and gives nested lists."""
+    if isinstance(value, list | tuple):
+        return [map_tensors(function, item) for item in value]
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    return value

@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 from regroup.errors import Invalid
 from regroup.torch.communicator import future_for
-from regroup.torch.process_group import get_process_group
+from regroup.torch.job import Job, get_job
 
 Future: TypeAlias = torch.futures.Future[torch.Tensor]
 Hook: TypeAlias = Callable[[Any, dist.GradBucket], Future]
@@ -52,6 +52,7 @@ class DistributedDataParallel(torch.nn.parallel.DistributedDataParallel):
         find_unused_parameters: bool = False,
         gradient_as_bucket_view: bool = False,
     ) -> None:
+        job = get_job()
         for name, submodule in module.named_modules():
             if isinstance(submodule, torch.nn.Embedding | torch.nn.EmbeddingBag) and submodule.sparse:
                 raise Invalid(f"{name or 'the module'} has sparse gradients, which regroup does not reduce")
@@ -60,7 +61,6 @@ class DistributedDataParallel(torch.nn.parallel.DistributedDataParallel):
             device_ids,
             output_device,
             dim,
-            process_group=get_process_group(),
             init_sync=False,
             bucket_cap_mb=bucket_cap_mb,
             find_unused_parameters=find_unused_parameters,
@@ -69,10 +69,10 @@ class DistributedDataParallel(torch.nn.parallel.DistributedDataParallel):
         # A forward pass must not read what an aborted broadcast wrote, so the commit shares the buffers.
         self.broadcast_buffers = False
         self.shares_buffers = broadcast_buffers
-        self._reduction = _GradientReduction()
+        self._reduction = _GradientReduction(self.process_group)
         super().register_comm_hook(self._reduction, _reduce_bucket)
         if not find_unused_parameters:  # with which PyTorch never sorts its buckets
-            self._sort_buckets()
+            self._sort_buckets(job)
 
     def forward(self, *inputs: Any, **keywords: Any) -> Any:
         """Runs the module. Outside a batch, call it under `torch.no_grad()`.
@@ -136,7 +136,7 @@ class DistributedDataParallel(torch.nn.parallel.DistributedDataParallel):
         self.reducer._check_reducer_finalized()
         self._reduction.weight = None
 
-    def _sort_buckets(self) -> None:
+    def _sort_buckets(self, job: Job) -> None:
         """Has the reducer sort its buckets at once, with no communication.
 
         PyTorch sorts them once, by a collective after the first backward pass, which a newcomer would run
@@ -145,7 +145,7 @@ class DistributedDataParallel(torch.nn.parallel.DistributedDataParallel):
         parameters = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
         gradients = [parameter.grad for parameter in parameters]
         self._reduction.weight = 1
-        with get_process_group().skipping_collectives(), torch.enable_grad():
+        with job.skipping_collectives(), torch.enable_grad():
             for parameter in parameters:
                 parameter.grad = None
             self.reducer.prepare_for_forward()
@@ -167,7 +167,8 @@ class _StartedBucket(NamedTuple):
 class _GradientReduction:
     """The state of the communication hook. If that were the module, its reducer would keep it for ever."""
 
-    def __init__(self) -> None:
+    def __init__(self, process_group: dist.ProcessGroup) -> None:
+        self.process_group = process_group
         self.weight: float | None = None  # None while no batch is open
         self.has_unreduced_gradients = False
         self.has_run = False  # in the latest batch
@@ -180,18 +181,19 @@ def _reduce_bucket(
     reduction: _GradientReduction, bucket: dist.GradBucket
 ) -> torch.futures.Future[torch.Tensor]:
     """Sums the members' gradients, each multiplied by its member's weight."""
-    process_group = get_process_group()
     gradients = bucket.buffer()
     assert reduction.weight is not None
     reduction.has_unreduced_gradients = False
     reduction.has_run = True
     if reduction.users_hook is not None:
-        gradients.mul_(reduction.weight * process_group.size())  # since that hook divides by the size
+        gradients.mul_(
+            reduction.weight * reduction.process_group.size()
+        )  # since that hook divides by the size
         return reduction.users_hook(bucket)
 
     future = future_for([gradients])
     gradients.mul_(reduction.weight)
-    work = process_group.launch("allreduce", [gradients], dist.AllreduceOptions())
+    work = reduction.process_group.allreduce([gradients], dist.AllreduceOptions())
     reduction.started.append(_StartedBucket(work, gradients, future))
     if bucket.is_last():
         # The waiting is done here, since the reducer's own wait for the futures could not be interrupted.

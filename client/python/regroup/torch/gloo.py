@@ -1,31 +1,46 @@
-"""Gloo as a backend of regroup's and as the process group's communicator, with a new group for each view."""
+"""Gloo as a backend of regroup's and as the job's communicator, with a new group for each view."""
 
 from collections.abc import Callable, Sequence
 
 import torch
-import torch.distributed as dist
 
 from regroup._native import describe_error
 from regroup.backend import Backend, Build
 from regroup.errors import Final, Interrupted, Invalid
 from regroup.torch.calls import describe_call
-from regroup.torch.communicator import Communicator, CompletedWork, Request, StepHandle, tensors_in
-from regroup.torch.gloo_group import SYNC_TAG, GlooGroup, GroupReaper, PendingWork
-from regroup.torch.gloo_work import CombinedWork, StagedWork
+from regroup.torch.communicator import (
+    Channel,
+    Communicator,
+    CompletedWork,
+    Request,
+    StepHandle,
+    SubgroupChannel,
+)
+from regroup.torch.gloo_barrier import Deadline
+from regroup.torch.gloo_group import SYNC_TAG, GlooGroup, PendingWork
+from regroup.torch.gloo_rendezvous import Meeting
+from regroup.torch.gloo_subgroups import GlooSubgroupChannel, GlooSubgroups
+from regroup.torch.gloo_work import require_supported_layouts, start_on
 
 # Each piece of a sync is copied once more, as any output is, so this bounds the extra memory.
 _SYNC_CHUNK_BYTES = 64 << 20
 
 
 class Gloo(Communicator, Backend):
-    """The builder thread replaces `_group` at any moment, so the other threads read it once for each use."""
+    """The builder thread replaces `group` at any moment, so the other threads read it once for each use.
+
+    Attributes:
+        group: That of all members. It is None during a build, and after a stop.
+    """
 
     name = "torch-gloo"
+    backend_name = "gloo"
     device = torch.device("cpu")
 
     def __init__(self) -> None:
-        self._group: GlooGroup | None = None  # None during a build, and after a stop
-        self._reaper = GroupReaper()
+        self.group: GlooGroup | None = None
+        self._subgroups = GlooSubgroups(self.name)
+        self._reaper = self._subgroups.reaper
 
     # As a Communicator.
 
@@ -33,18 +48,19 @@ class Gloo(Communicator, Backend):
     def backend(self) -> Backend:
         return self
 
-    def launch(self, requests: Sequence[Request], step: StepHandle) -> dist.Work:
-        assert step.view is not None
-        for request in requests:
-            _require_supported_layout(request)
-        try:
-            self.count_collective(step.view, _describe_collectives(requests))
-        except (Interrupted, Final):  # which the commit will report
-            return CompletedWork([request.output for request in requests])
-        works = [self._start(request, step) for request in requests]
-        if len(works) == 1:
-            return works[0]
-        return CombinedWork(requests, works)
+    def make_default_channel(self) -> Channel:
+        return _DefaultChannel(self)
+
+    def make_subgroup_channel(self, backend_name: str) -> SubgroupChannel:
+        if backend_name != self.backend_name:
+            raise Invalid("a job on Gloo can have no group on NCCL: join with 'cpu:gloo,cuda:nccl' or 'nccl'")
+        return GlooSubgroupChannel(self._subgroups)
+
+    def enter_view(self, view_epoch: int) -> None:
+        """There is nothing to do, since the view's build has done it."""
+
+    def before_commit(self) -> None:
+        """There is nothing to do, since `wait` knows the subgroups."""
 
     def finish_step(self) -> None:
         """There is nothing to do, since an operation writes only to its copies once its step is over."""
@@ -52,27 +68,29 @@ class Gloo(Communicator, Backend):
     # As a Backend.
 
     def build(self, build: Build) -> None:
-        old_group = self._group
-        self._group = None
+        old_group = self.group
+        self.group = None
         build.stopped()
         try:
-            group = build.run(lambda: GlooGroup(build))
+            group = build.run(lambda: GlooGroup(Meeting.in_build(build)))
             self._reaper.adopt(group)
-            self._group = group
+            self._subgroups.host = build.host
+            self.group = group
         finally:
+            self._subgroups.enter_view(build.epoch)
             if old_group is not None:
                 self._reaper.reap(old_group)
 
     def wait(self, check_step: Callable[[], None]) -> None:
         for work in self._pending():
-            work.wait()
+            work.finish()
         check_step()
 
     def probe(self) -> bool:
-        return not all(work.has_ended_in_gloo() for work in self._pending())
+        return not all(work.operation.has_ended() for work in self._pending())
 
     def copy(self, data: memoryview, peer: int, sending: bool, check_step: Callable[[], None]) -> None:
-        assert self._group is not None
+        assert self.group is not None
 
         # Unlike a script's collective, a copy must raise when its step ends or its link breaks.
         def is_over() -> bool:
@@ -82,51 +100,50 @@ class Gloo(Communicator, Backend):
         def fail(error: BaseException) -> None:
             raise Interrupted(describe_error(error)) from error
 
-        step = StepHandle(self._group.view_epoch, is_over, fail)
+        step = StepHandle(self.group.view_epoch, is_over, fail)
         method = "send" if sending else "recv"
         for chunk in torch.split(torch.frombuffer(data, dtype=torch.uint8), _SYNC_CHUNK_BYTES):
-            self._start(Request(method, ([chunk], peer, SYNC_TAG), {}), step).wait()
+            start_on(self.group, [Request(method, ([chunk], peer, SYNC_TAG))], step).wait()
+            check_step()  # a rebuild ends the wait too
 
     def stop(self) -> None:
-        old_group = self._group
-        self._group = None
+        old_group = self.group
+        self.group = None
         if old_group is not None:
             self._reaper.reap(old_group)
 
     def close(self) -> None:
         """A closed link gives a peer an error and never a wrong result, so Gloo needs no fence to end."""
         self.stop()
-        self._reaper.close()
-
-    def _start(self, request: Request, step: StepHandle) -> dist.Work:
-        group = self._group
-        if group is None or group.view_epoch != step.view_epoch:  # a rebuild has ended the step
-            return CompletedWork(request.output)
-        try:
-            return StagedWork(group, request, step)
-        except RuntimeError as error:
-            # A send or a receive that finds its link closed raises at once, and only the text tells that from
-            # a wrong argument.
-            if "gloo/transport" not in str(error):
-                raise
-            step.fail(error)
-            return CompletedWork(request.output)
+        self._subgroups.close()
 
     def _pending(self) -> list[PendingWork]:
-        group = self._group
-        if group is None:
-            return []
-        return list(group.pending)
+        group = self.group
+        own = [] if group is None else list(group.pending)
+        return own + self._subgroups.pending_of_round()
+
+
+class _DefaultChannel(Channel):
+    backend_name = "gloo"
+
+    def __init__(self, gloo: Gloo) -> None:
+        self._gloo = gloo
+
+    def launch(self, requests: Sequence[Request], step: StepHandle) -> CompletedWork:
+        assert step.view is not None
+        require_supported_layouts(requests)
+        try:
+            self._gloo.count_collective(step.view, _describe_collectives(requests))
+        except (Interrupted, Final):  # which the commit will report
+            return CompletedWork([request.output for request in requests])
+        return start_on(self._gloo.group, requests, step)
+
+    def close(self, *, abort: bool) -> None:
+        """The group is the view's, and the commit waits for its work."""
 
 
 def _describe_collectives(requests: Sequence[Request]) -> list[str]:
-    descriptions = [describe_call(request) for request in requests]
+    """A barrier with a timeout is left out, since a right program may call it on some members only."""
+    untimed = [request for request in requests if not isinstance(request.arguments[0], Deadline)]
+    descriptions = [describe_call(request) for request in untimed]
     return [description for description in descriptions if description is not None]
-
-
-def _require_supported_layout(request: Request) -> None:
-    for tensor in tensors_in(request.arguments):
-        is_dense = tensor.layout == torch.strided
-        is_sparse_sum = tensor.is_sparse and request.method == "allreduce"
-        if not is_dense and not is_sparse_sum:
-            raise Invalid(f"Gloo has no {request.method} of a {tensor.layout} tensor")

@@ -1,10 +1,12 @@
-"""One view's Gloo group, from its connecting to its freeing."""
+"""One Gloo group of one view, from its connecting to its freeing."""
 
 import ctypes
+import functools
 import itertools
 import os
 import threading
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Hashable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Protocol
@@ -12,8 +14,8 @@ from typing import Any, Protocol
 import torch
 import torch.distributed as dist
 
-from regroup.backend import Build
-from regroup.torch.gloo_rendezvous import RendezvousStore
+from regroup.torch import pytorch_private
+from regroup.torch.gloo_rendezvous import Meeting, RendezvousStore
 
 # How long one wait for Gloo lasts, before the waiter looks whether its step is over.
 POLL_INTERVAL = timedelta(milliseconds=2)
@@ -21,11 +23,20 @@ POLL_INTERVAL = timedelta(milliseconds=2)
 # The tags that regroup takes for itself, at the top of the range.
 SYNC_TAG = 0x7FFFFF00
 _NEVER_SENT_TAG = 0x7FFFFF01  # and one more for each further device
-_PAYLOAD_TAGS = range(0x60000000, SYNC_TAG)
+_PAYLOAD_TAGS = range(0x60000000, 0x70000000)
+_BARRIER_TAGS = range(0x70000000, SYNC_TAG)
 
 # In effect none: the daemons end each wait, since only they know of long phases. Its milliseconds fit an int.
 _GLOO_TIMEOUT = timedelta(days=24)
-_REAP_INTERVAL_SECONDS = 1
+_REAP_INTERVAL = timedelta(milliseconds=100)
+
+
+class Operation(Protocol):
+    def has_ended(self, timeout: timedelta | None = None) -> bool:
+        """Waits for at most the timeout, and not at all without one."""
+
+    def raise_if_failed(self) -> None:
+        """Call it once it has ended. Raises RuntimeError for a broken link, or MismatchError."""
 
 
 class QueuedCollective(Protocol):
@@ -34,42 +45,57 @@ class QueuedCollective(Protocol):
 
 
 class PendingWork(Protocol):
-    def has_ended_in_gloo(self, timeout: timedelta | None = None) -> bool: ...
+    method: str
+    is_of_round: bool
 
-    def wait(self, timeout: timedelta | None = None) -> bool: ...
+    @property
+    def operation(self) -> Operation: ...
+
+    def finish(self) -> None:
+        """Waits for it on behalf of a caller that has not."""
+
+    def try_to_finish(self, timeout: timedelta | None) -> bool: ...
+
+    def abandon(self) -> None:
+        """Lets go of the caller's tensors, and leaves the operation to the group."""
 
 
 class GlooGroup:
     """Connects to all the other members as it is made, which can block for ever if one of them has died.
 
     Attributes:
-        process_group: PyTorch's group, on which the operations run.
         pending: The work that nobody has finished waiting for, as a set that keeps its order.
+        left_behind: The operations that nobody waits for any more, and that may still run.
         queued: The collectives that have not been handed to Gloo yet, oldest first.
     """
 
-    def __init__(self, build: Build) -> None:
-        self.view_epoch = build.epoch
-        self.rank = build.rank
-        self.size = build.size
-        self._store = RendezvousStore(build)
+    def __init__(self, meeting: Meeting) -> None:
+        self.view_epoch = meeting.view_epoch
+        self.rank = meeting.rank
+        self.size = meeting.size
+        self._store = RendezvousStore(meeting)
 
-        options: Any = dist.ProcessGroupGloo._Options()  # type: ignore[attr-defined]
-        options._devices = _make_devices(build.host)
-        self._device_count = len(options._devices)
-        options._threads = 2 * self._device_count  # as PyTorch's default
-        options._timeout = _GLOO_TIMEOUT
-        gloo: Any = dist.ProcessGroupGloo(self._store, build.rank, build.size, options)
-        backend_type = dist.ProcessGroup.BackendType.GLOO
-        self.process_group = dist.ProcessGroup(self._store, build.rank, build.size)
-        self.process_group._set_default_backend(backend_type)
-        for device in ("cpu", "cuda"):
-            self.process_group._register_backend(torch.device(device), backend_type, gloo)
+        devices = _make_devices(meeting.host)
+        self._device_count = len(devices)
+        gloo = pytorch_private.connect_gloo(self._store, self.rank, self.size, devices, _GLOO_TIMEOUT)
+        self._process_group = dist.ProcessGroup(self._store, self.rank, self.size)
+        pytorch_private.register_gloo(self._process_group, gloo, ["cpu"])
 
         self.pending: dict[PendingWork, None] = {}
+        self.left_behind: dict[Operation, None] = {}
         self.queued: deque[QueuedCollective] = deque()
         self._queue_lock = threading.Lock()
+        self._starter: threading.Thread | None = None
+        self._starter_lock = threading.Lock()
+        self._has_closed_links = False
         self._message_numbers = itertools.count()
+        self._timed_barriers: Counter[Hashable] = Counter()  # by round
+
+    def call(self, method: str, *arguments: Any) -> dist.Work:
+        """Hands an operation to Gloo. The profiler sees the script's call, and not these parts of it."""
+        with pytorch_private.hidden_from_profiler():
+            work: dist.Work = getattr(self._process_group, method)(*arguments)
+            return work
 
     def start_queued(self, timeout: timedelta | None = None) -> None:
         """Starts the collectives whose headers have come, waiting up to `timeout` for each.
@@ -77,31 +103,85 @@ class GlooGroup:
         Gloo pairs operations by their order. So a collective's header goes out only after the collective
         before it has started.
         """
-        with self._queue_lock:
+        if not self._queue_lock.acquire(timeout=timeout.total_seconds() if timeout else 0):
+            return  # another thread is at it
+        try:
             while self.queued and self.queued[0].try_to_start(timeout):
                 self.queued.popleft()
+        finally:
+            self._queue_lock.release()
+
+    def start_queued_in_background(self) -> None:
+        """The others may wait for a collective while this member computes, or waits in another group."""
+        with self._starter_lock:
+            if self.queued and self._starter is None:
+                self._starter = threading.Thread(target=self._start_all, name="regroup start", daemon=True)
+                self._starter.start()
+
+    def forget_ended_operations(self) -> None:
+        for operation in list(self.left_behind):
+            if operation.has_ended():
+                self.left_behind.pop(operation, None)
 
     def next_payload_tag(self) -> int:
         return _PAYLOAD_TAGS[next(self._message_numbers) % len(_PAYLOAD_TAGS)]
 
+    def next_barrier_tag(self, round_id: tuple[int, int] | None) -> int:
+        """Each round counts afresh, so a member that missed a barrier is in line again in the next."""
+        for earlier in list(self._timed_barriers):
+            if round_id is not None and earlier not in (None, round_id):
+                del self._timed_barriers[earlier]
+        self._timed_barriers[round_id] += 1
+        # Unlike that of None or a text, the hash of integers is the same in all processes.
+        number = hash((*(round_id or ()), self._timed_barriers[round_id]))
+        return _BARRIER_TAGS[number % len(_BARRIER_TAGS)]
+
     def close_links(self) -> None:
         """Ends most operations. Gloo has no call for it, but closes its links when a receive times out."""
+        self._has_closed_links = True
         for tag in range(_NEVER_SENT_TAG, _NEVER_SENT_TAG + self._device_count):
             with suppress(RuntimeError):
-                receive = self.process_group.recv_anysource([torch.empty(1, device="cpu")], tag)
+                receive = self.call("recv_anysource", [torch.empty(1, device="cpu")], tag)
                 receive.wait(timedelta(milliseconds=1))
+        starter = self._starter
+        if starter is not None:
+            starter.join()
+
+    def _start_all(self) -> None:
+        with torch.inference_mode():  # in which alone Gloo may write to tensors that were made in it
+            while True:
+                self.start_queued(POLL_INTERVAL)
+                with self._starter_lock:
+                    if not self.queued or self._has_closed_links:
+                        self._starter = None
+                        return
 
 
-def _make_devices(host: str) -> list[Any]:
-    create_device: Any = dist.ProcessGroupGloo.create_device
+def _make_devices(host: str | None) -> list[Any]:
+    gloo: Any = dist.ProcessGroupGloo
     interfaces = os.environ.get("GLOO_SOCKET_IFNAME")
     if interfaces:
-        return [create_device(interface=name, lazy_init=False) for name in interfaces.split(",")]
-    return [create_device(hostname=host, lazy_init=False)]
+        return [gloo.create_device(interface=name, lazy_init=False) for name in interfaces.split(",")]
+    if host is None:
+        return [gloo.create_default_device(lazy_init=False)]
+    return [gloo.create_device(hostname=host, lazy_init=False)]
+
+
+@functools.cache
+def idle_gloo() -> Any:
+    """Gives a ProcessGroupGloo of one member, for C++ that reads the settings of a group named "gloo"."""
+    gloo = pytorch_private.connect_gloo(dist.HashStore(), 0, 1, _make_devices("127.0.0.1")[:1], _GLOO_TIMEOUT)
+    _keep_alive(gloo)
+    return gloo
+
+
+def _keep_alive(item: object) -> None:
+    """Takes a reference that not even the interpreter's exit, or a forked child's, drops."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(item))
 
 
 class GroupReaper:
-    """Frees the groups of old views, each on a thread of its own.
+    """Frees groups, each on a thread of its own.
 
     Freeing a group waits for its operations, and some never end. So only a reaper's thread may drop the last
     reference, once it has seen them end.
@@ -109,19 +189,29 @@ class GroupReaper:
 
     def __init__(self) -> None:
         self._threads: list[threading.Thread] = []
+        self._threads_lock = threading.Lock()
         self._is_closing = threading.Event()
+        self._view_epoch = 0  # the views before this one have ended
 
     @staticmethod
     def adopt(group: GlooGroup) -> None:
-        """Takes a reference that not even the interpreter's exit, or a forked child's, drops."""
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(group))
+        _keep_alive(group)
 
-    def reap(self, group: GlooGroup) -> None:
-        """Starts to free a group that was adopted."""
-        self._threads = [thread for thread in self._threads if thread.is_alive()]
-        thread = threading.Thread(target=self._free_when_idle, args=[group], daemon=True)
-        self._threads.append(thread)
-        thread.start()
+    def enter_view(self, view_epoch: int) -> None:
+        self._view_epoch = max(self._view_epoch, view_epoch)
+
+    def reap(self, group: GlooGroup, *, is_in_use: bool = False) -> None:
+        """Starts to free a group that was adopted.
+
+        A link that closes takes with it what the peer has not read yet. So with `is_in_use` the links stay
+        until all members have come here, or the view has ended.
+        """
+        for work in list(group.pending):
+            work.abandon()
+        thread = threading.Thread(target=self._free, args=[group, is_in_use], daemon=True)
+        with self._threads_lock:
+            self._threads = [*(each for each in self._threads if each.is_alive()), thread]
+            thread.start()
 
     def close(self) -> None:
         """Ends the threads. A group whose operations still run is leaked."""
@@ -129,11 +219,46 @@ class GroupReaper:
         for thread in self._threads:
             thread.join()
 
-    def _free_when_idle(self, group: GlooGroup) -> None:
+    def _free(self, group: GlooGroup, is_in_use: bool) -> None:
+        if is_in_use:
+            self._wait_for_all_members(group)
         group.close_links()
-        while not all(work.has_ended_in_gloo(POLL_INTERVAL) for work in list(group.pending)):
-            if self._is_closing.wait(_REAP_INTERVAL_SECONDS):
+        while not self._is_idle(group):
+            if self._is_closing.is_set():
                 return
-        group.pending.clear()
+        group.left_behind.clear()
         group.queued.clear()
         ctypes.pythonapi.Py_DecRef(ctypes.py_object(group))
+
+    def _wait_for_all_members(self, group: GlooGroup) -> None:
+        """A member that has passed this barrier closes its links, so an error ends the wait as well."""
+        barrier = None
+        while group.view_epoch >= self._view_epoch and not self._is_closing.is_set():
+            group.start_queued(_REAP_INTERVAL)
+            if barrier is None and not group.queued:
+                barrier = PolledOperation(group.call("barrier"))
+                group.left_behind[barrier] = None
+            if barrier is not None and barrier.has_ended(_REAP_INTERVAL):
+                return
+
+    @staticmethod
+    def _is_idle(group: GlooGroup) -> bool:
+        for work in list(group.pending):  # which another thread may have started meanwhile
+            work.abandon()
+        return all(operation.has_ended(_REAP_INTERVAL) for operation in list(group.left_behind))
+
+
+class PolledOperation:
+    """Work whose wait can time out with no effect."""
+
+    def __init__(self, work: dist.Work) -> None:
+        self._work = work
+
+    def has_ended(self, timeout: timedelta | None = None) -> bool:
+        if timeout:
+            with suppress(RuntimeError):  # a timeout, which leaves the operation alone
+                self._work.wait(timeout)
+        return self._work.is_completed()
+
+    def raise_if_failed(self) -> None:
+        self._work.wait()

@@ -10,16 +10,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from enum import Enum, auto
-from typing import Protocol
 
 import torch
 import torch.distributed as dist
 
 from regroup.backend import Backend
 from regroup.errors import Invalid
+from regroup.torch import pytorch_private
 from regroup.torch.calls import all_to_all_balance, describe_call
 from regroup.torch.communicator import Request, StepHandle
-from regroup.torch.gloo_group import GlooGroup
+from regroup.torch.gloo_group import GlooGroup, Operation, PolledOperation
 from regroup.torch.state_machine import StateMachine
 
 # The methods whose wait can time out with no effect. A timeout would close every link in a send, and be
@@ -34,36 +34,13 @@ class MismatchError(Exception):
 def fail_step(step: StepHandle, error: Exception) -> None:
     """Fails the step for a broken link, which brings a rebuild, or the whole group for a mismatch."""
     if isinstance(error, MismatchError) and step.view is not None and not step.is_over():
-        Backend.report_mismatch(step.view, str(error))
+        with suppress(Invalid):  # the next view has just begun
+            Backend.report_mismatch(step.view, str(error))
     step.fail(error)
 
 
-class Operation(Protocol):
-    def has_ended(self, timeout: timedelta | None = None) -> bool:
-        """Waits for at most the timeout, and not at all without one."""
-
-    def raise_if_failed(self) -> None:
-        """Call it once it has ended. Raises RuntimeError for a broken link, or MismatchError."""
-
-
-class _PolledOperation:
-    """Work of one of the _POLLABLE_METHODS."""
-
-    def __init__(self, work: dist.Work) -> None:
-        self._work = work
-
-    def has_ended(self, timeout: timedelta | None = None) -> bool:
-        if timeout:
-            with suppress(RuntimeError):  # a timeout, which leaves the operation alone
-                self._work.wait(timeout)
-        return self._work.is_completed()
-
-    def raise_if_failed(self) -> None:
-        self._work.wait()
-
-
 class ThreadedOperation:
-    """Any other work, for which a thread waits with no timeout."""
+    """Work that cannot be polled, for which a thread waits with no timeout."""
 
     def __init__(self, wait: Callable[[], object]) -> None:
         self._error: Exception | None = None
@@ -81,9 +58,10 @@ class ThreadedOperation:
 
     def _run(self, wait: Callable[[], object]) -> None:
         try:
-            wait()
+            with torch.inference_mode():  # in which alone a wait may write to tensors that were made in it
+                wait()
         except (RuntimeError, MismatchError) as error:
-            self._error = error
+            self._error = error.with_traceback(None)
         self._ended.set()
 
 
@@ -109,12 +87,11 @@ class Collective:
 
     Attributes:
         started: The collective itself, once Gloo has it.
-        argument_error: What Gloo raised for a wrong argument. That is for the caller, and breaks no link.
     """
 
     def __init__(self, group: GlooGroup, request: Request, step: StepHandle) -> None:
         self.started: Operation | None = None
-        self.argument_error: Exception | None = None
+        self._argument_error: Exception | None = None
         self._group = group
         self._request = request
         self._step = step
@@ -146,6 +123,13 @@ class Collective:
             return False
         return self.started is None or self.started.has_ended(timeout)
 
+    def raise_if_refused(self) -> None:
+        """Raises what Gloo raised for a wrong argument. That is for the caller, and breaks no link."""
+        error = self._argument_error
+        self._argument_error = None  # since it is about to hold the caller's frames
+        if error is not None:
+            raise error
+
     def raise_if_failed(self) -> None:
         if self._header_error is not None:
             raise self._header_error
@@ -158,8 +142,8 @@ class Collective:
     def _send_header(self) -> _CollectiveState:
         if self._step.is_over():
             return _CollectiveState.ABANDONED
-        work = self._group.process_group.allgather([list(self._headers)], [self._own_header])
-        self._gathering = _PolledOperation(work)
+        work = self._group.call("allgather", [list(self._headers)], [self._own_header])
+        self._gathering = PolledOperation(work)
         return _CollectiveState.GATHERING_HEADERS
 
     def _start(self, gathering: Operation) -> _CollectiveState:
@@ -169,18 +153,18 @@ class Collective:
             gathering.raise_if_failed()
             self._require_matching_headers()
         except (RuntimeError, MismatchError) as error:
-            self._header_error = error
+            self._header_error = error.with_traceback(None)
             fail_step(self._step, error)  # at once, so that no later collective starts
             return _CollectiveState.ABANDONED
 
-        method, arguments, keywords = self._request
+        method, arguments = self._request
         try:
-            work = getattr(self._group.process_group, method)(*arguments, **keywords)
+            work = self._group.call(method, *arguments)
         except (RuntimeError, TypeError, ValueError) as error:
-            self.argument_error = error
+            self._argument_error = error.with_traceback(None)
             return _CollectiveState.ABANDONED
         if method in _POLLABLE_METHODS:
-            self.started = _PolledOperation(work)
+            self.started = PolledOperation(work)
         else:
             self.started = ThreadedOperation(work.wait)
         return _CollectiveState.STARTED
@@ -203,7 +187,7 @@ class Message(ThreadedOperation):
     """
 
     def __init__(self, group: GlooGroup, request: Request) -> None:
-        method, (tensors, *peer_and_tag), keywords = request
+        method, (tensors, *peer_and_tag) = request
         if len(tensors) != 1 or not tensors[0].is_contiguous():
             raise Invalid(f"Gloo needs one contiguous tensor for a {method}")
         self.source = 0
@@ -211,9 +195,9 @@ class Message(ThreadedOperation):
         self._tensors = tensors
         payload_tag = group.next_payload_tag()
         self._header = _make_header(tensors[0].nbytes, payload_tag)  # which a receive overwrites
-        self._header_work = getattr(group.process_group, method)([self._header], *peer_and_tag, **keywords)
+        self._header_work = group.call(method, [self._header], *peer_and_tag)
         if method == "send":
-            payload_work = group.process_group.send(tensors, peer_and_tag[0], payload_tag)
+            payload_work = group.call("send", tensors, peer_and_tag[0], payload_tag)
             super().__init__(lambda: self._finish_send(payload_work))
         else:
             super().__init__(self._finish_receive)
@@ -224,14 +208,14 @@ class Message(ThreadedOperation):
 
     def _finish_receive(self) -> None:
         self._header_work.wait()
-        self.source = self._header_work._source_rank()
+        self.source = pytorch_private.source_rank_of(self._header_work)
         sent_bytes, payload_tag = self._header.tolist()
         expected_bytes = self._tensors[0].nbytes
         if sent_bytes != expected_bytes:
             raise MismatchError(
                 f"it expected {expected_bytes} bytes, but rank {self.source} sent {sent_bytes}"
             )
-        self._group.process_group.recv(self._tensors, self.source, payload_tag).wait()
+        self._group.call("recv", self._tensors, self.source, payload_tag).wait()
 
 
 def _make_header(*numbers: int) -> torch.Tensor:

@@ -1,13 +1,60 @@
-"""PyTorch's rendezvous over the store that the daemons keep for one build, so that no rank hosts it."""
+"""PyTorch's rendezvous over a store that the daemons keep, so that no rank hosts it."""
+
+from __future__ import annotations
 
 import hashlib
 import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 
+import torch
 import torch.distributed as dist
 
+from regroup import store
 from regroup.backend import VALUE_MAX, Build
 from regroup.errors import Failed
+from regroup.view import View
+
+_WORD_BYTES = 8
+_LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Meeting:
+    """What a Gloo group needs to connect."""
+
+    view_epoch: int
+    rank: int
+    size: int
+    host: str | None  # the address to listen on, or None for the one that the host's name resolves to
+    put: Callable[[str, bytes], None]
+    get: Callable[[str], bytes]
+
+    @staticmethod
+    def in_build(build: Build) -> Meeting:
+        """For all the members of a view. Values are padded, since a build's reader must know their size."""
+        return Meeting(
+            build.epoch,
+            build.rank,
+            build.size,
+            build.host,
+            put=lambda key, value: build.put(_short_key(key), value.ljust(VALUE_MAX, b"\0")),
+            get=lambda key: build.get(_short_key(key), VALUE_MAX),
+        )
+
+    @staticmethod
+    def in_round(view: View, ranks: Sequence[int], name: str, host: str | None) -> Meeting:
+        """For some members, inside an open round. `name` keeps their keys apart from those of others."""
+        is_on_one_node = len({view.members[rank].node for rank in ranks}) == 1
+        return Meeting(
+            view.epoch,
+            ranks.index(view.rank),
+            len(ranks),
+            _LOOPBACK if host is None and is_on_one_node else host,
+            put=lambda key, value: store.put(view, _short_key(f"{name}/{key}"), value),
+            get=lambda key: store.get(view, _short_key(f"{name}/{key}")),
+        )
 
 
 class RendezvousStore(dist.Store):
@@ -16,36 +63,60 @@ class RendezvousStore(dist.Store):
     PyTorch holds only the C++ half of this object, so keep a reference for as long as it may be called.
     """
 
-    def __init__(self, build: Build) -> None:
+    def __init__(self, meeting: Meeting) -> None:
         super().__init__()
-        self._build = build
-        self._known: dict[str, bytes] = {}
+        self._meeting = meeting
+        self._known: dict[str, bytes] = {}  # packed, since all of them would take the square of the size
 
     def set(self, key: str, value: str | bytes) -> None:
         if isinstance(value, str):
             value = value.encode()
-        compressed = zlib.compress(value, 9)  # Gloo's value has a counter of eight bytes for each member
-        if len(compressed) > VALUE_MAX:
-            raise Failed(f"a rendezvous of {self._build.size} members does not fit in the daemons' store")
-        # It is padded since a reader must know the size.
-        self._build.put(_daemons_key(key), compressed.ljust(VALUE_MAX, b"\0"))
-        self._known[key] = value
+        packed = _pack(value)
+        if len(packed) > VALUE_MAX:
+            raise Failed(f"Gloo's address for {self._meeting.size} members does not fit the daemons' store")
+        self._meeting.put(key, packed)
+        self._known[key] = packed
 
     def get(self, key: str) -> bytes:
-        if key not in self._known:
-            padded = self._build.get(_daemons_key(key), VALUE_MAX)
-            self._known[key] = zlib.decompressobj().decompress(padded)
-        return self._known[key]
+        self.wait([key])
+        return _unpack(self._known[key])
 
     def wait(self, keys: list[str], timeout: timedelta | None = None) -> None:
-        """The rebuild timeout takes the place of `timeout`."""
+        """regroup's time limits take the place of `timeout`."""
         for key in keys:
-            self.get(key)
+            if key not in self._known:
+                self._known[key] = self._meeting.get(key)
 
     def check(self, keys: list[str]) -> bool:
         return all(key in self._known for key in keys)
 
 
-def _daemons_key(key: str) -> str:
+def _pack(value: bytes) -> bytes:
+    """Gloo's value ends with a word for each member, and those count up.
+
+    So the differences between the words are nearly all 1, and take a byte for each 128 members once they are
+    compressed. That fits the largest group that the daemons allow. A first word says how much padding comes
+    before the value, whose end is what must be aligned.
+    """
+    padding = -len(value) % _WORD_BYTES
+    data = bytearray(padding.to_bytes(_WORD_BYTES, "little") + bytes(padding) + value)
+    words = torch.frombuffer(data, dtype=torch.int64)
+    words[1:] = words.diff()
+    # Each byte of the words is compressed apart from the other seven, which gives the longest runs.
+    return zlib.compress(b"".join(data[byte::_WORD_BYTES] for byte in range(_WORD_BYTES)), 9)
+
+
+def _unpack(packed: bytes) -> bytes:
+    planes = zlib.decompressobj().decompress(packed)  # which ignores any padding after the end
+    data = bytearray(len(planes))
+    word_count = len(planes) // _WORD_BYTES
+    for byte in range(_WORD_BYTES):
+        data[byte::_WORD_BYTES] = planes[byte * word_count : (byte + 1) * word_count]
+    torch.frombuffer(data, dtype=torch.int64).cumsum_(0)
+    padding = data[0]
+    return bytes(data[_WORD_BYTES + padding :])
+
+
+def _short_key(key: str) -> str:
     """PyTorch's keys can be longer than the daemons allow."""
     return "torch/" + hashlib.blake2s(key.encode(), digest_size=16).hexdigest()

@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-import os
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
 import torch
-import torch.distributed as dist
 
 import regroup
 from regroup.errors import Invalid
-from regroup.torch.communicator import Communicator
-from regroup.torch.gloo import Gloo
-from regroup.torch.nccl import Nccl
+from regroup.torch.job import get_job, join_job
 from regroup.torch.packing import Stateful, require_data
-from regroup.torch.process_group import BACKEND_NAME, ProcessGroupRegroup, get_process_group
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-_MIN_SIZE_ALL = -1
-
-# PyTorch makes a process group only through a registered function. The one that has joined waits here until
-# PyTorch calls that function.
-_awaiting_pytorch: list[ProcessGroupRegroup] = []
 
 
 def init_process_group(
@@ -91,16 +80,9 @@ def init_process_group(
         - After an interruption the current stream waits for the step's kernels, so what puts the state back
           comes after their garbage.
     """
-    if dist.is_initialized():
-        raise Invalid("there is a default process group already")
-    if not os.environ.get("REGROUP_MIN_SIZE"):
-        options.setdefault("min_size", _MIN_SIZE_ALL)  # since scripts read their rank and world size once
-    process_group = ProcessGroupRegroup(_make_communicator(backend, device_id), options)
-    _awaiting_pytorch.append(process_group)
-    dist.Backend.register_backend(BACKEND_NAME, _hand_to_pytorch, devices=["cpu", "cuda"])
-    # The members have met through the daemons, so PyTorch is given a rendezvous of one.
-    dist.init_process_group(BACKEND_NAME, store=dist.HashStore(), rank=0, world_size=1)
-    return process_group.group
+    job = join_job(backend, device_id, timeout, options, restarts=False)
+    job.start_pytorch()
+    return job.group
 
 
 def get_group() -> regroup.Group:
@@ -112,7 +94,7 @@ def get_group() -> regroup.Group:
     Raises:
         Invalid: `init_process_group` has not been called.
     """
-    return get_process_group().group
+    return get_job().group
 
 
 def protect(*objects: Stateful) -> None:
@@ -136,7 +118,7 @@ def protect(*objects: Stateful) -> None:
             gradients = group.run(compute_and_reduce)
             apply(gradients)
     """
-    protected = get_process_group().protected
+    protected = get_job().protected
     for item in objects:
         if not isinstance(item, Stateful):
             raise Invalid(f"a {type(item).__name__} has no state_dict and load_state_dict")
@@ -144,35 +126,3 @@ def protect(*objects: Stateful) -> None:
         require_data(item.state_dict(), f"the state of the {type(item).__name__}")
         if not any(item is known for known in protected):
             protected.append(item)
-
-
-def _hand_to_pytorch(*_: object) -> ProcessGroupRegroup:
-    if not _awaiting_pytorch:
-        raise Invalid(
-            "regroup keeps only the default process group alive, so there can be no other: "
-            "call regroup.torch.init_process_group, and no new_group"
-        )
-    return _awaiting_pytorch.pop()
-
-
-def _make_communicator(backend: str | None, device_id: torch.device | int | None) -> Communicator:
-    if backend is None:
-        can_use_nccl = torch.cuda.is_available() and dist.is_nccl_available()
-        backend = "nccl" if can_use_nccl else "gloo"
-    if backend == "gloo":
-        return Gloo()
-    if backend in ("nccl", "nccl-direct"):
-        return Nccl(_choose_gpu(device_id))
-    raise Invalid(f"the backend is {backend!r}, and must be 'gloo' or 'nccl'")
-
-
-def _choose_gpu(device_id: torch.device | int | None) -> torch.device:
-    if not torch.cuda.is_available():
-        raise Invalid("NCCL needs a GPU and a CUDA build of PyTorch: use the backend 'gloo'")
-    device = torch.device("cuda" if device_id is None else device_id)
-    gpu_count = torch.cuda.device_count()
-    if device.type != "cuda" or (device.index or 0) >= gpu_count:
-        raise Invalid(f"device_id is {device}, which is none of the {gpu_count} GPUs")
-    if device.index is None:
-        return torch.device("cuda", torch.cuda.current_device())
-    return device

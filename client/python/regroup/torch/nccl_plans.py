@@ -37,7 +37,7 @@ class Plan:
         for request in requests:
             if not hasattr(self, request.method):
                 raise Invalid(f"NCCL has no {request.method}")
-            getattr(self, request.method)(*request.arguments, **request.keywords)
+            getattr(self, request.method)(*request.arguments)
 
     @property
     def has_copies(self) -> bool:

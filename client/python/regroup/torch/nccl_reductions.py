@@ -53,7 +53,7 @@ def reduction_of(tensor: torch.Tensor, opts: Any) -> Reduction:
         name = "MAX"
     factor = None
     if name == "PREMUL_SUM":
-        factor = _premul_factor(reduce_op, dtype, tensor.device)
+        factor = premul_factor(reduce_op, dtype, tensor.device)
     return Reduction(tensor.nbytes // dtype.itemsize, _TYPES[dtype], _OPERATIONS[name], factor)
 
 
@@ -69,7 +69,7 @@ def _is_supported(name: str, dtype: torch.dtype, *, is_complex: bool) -> bool:
     return True
 
 
-def _premul_factor(reduce_op: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+def premul_factor(reduce_op: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """NCCL needs the factor in the tensor's type, on the host or on the tensor's device."""
     _, factor = reduce_op.__getstate__()  # the only way to it before PyTorch 2.14
     if not isinstance(factor, torch.Tensor):

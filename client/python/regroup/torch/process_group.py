@@ -1,93 +1,76 @@
-"""PyTorch's default process group: one object for the whole job, whose calls go to the current view."""
+"""A process group as PyTorch sees it. It lasts from view to view, and passes each call to a channel."""
 
 from __future__ import annotations
 
-import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
 
-import regroup
-from regroup._native import describe_error
-from regroup.errors import Drained, Ended, Final, Interrupted, Invalid
-from regroup.torch.coalescing import CoalescedWork, hook_batch_isend_irecv
-from regroup.torch.communicator import Communicator, CompletedWork, Request, StepHandle, tensors_in
-from regroup.torch.packing import Stateful
-from regroup.torch.state_transfer import transfer_state
+from regroup.errors import Invalid
+from regroup.torch import pytorch_private
+from regroup.torch.coalescing import CoalescedWork
+from regroup.torch.communicator import Channel, CompletedWork, Request, tensors_in
+from regroup.torch.gloo_barrier import Deadline
+from regroup.torch.gloo_group import idle_gloo
+from regroup.torch.overloads import COMMUNICATING_METHODS, make_request
+from regroup.torch.roster import Everyone, Roster
 
-BACKEND_NAME = "regroup"
+if TYPE_CHECKING:
+    from regroup.torch.group_registry import GroupRegistry
 
-# The methods of ProcessGroup that communicate. Some go by several names, and no version of PyTorch has all.
-_COMMUNICATING_METHODS = """
-    _allgather_base _reduce_scatter_base all_gather_single all_gather_single_coalesced all_to_all_single
-    allgather allgather_coalesced allgather_into_tensor_coalesced allreduce allreduce_coalesced alltoall
-    alltoall_base barrier broadcast gather gather_into_tensor gather_single recv recv_anysource reduce
-    reduce_scatter reduce_scatter_single reduce_scatter_single_coalesced reduce_scatter_tensor_coalesced
-    scatter send
-"""
+# No tensor of a job lies on this type of device, so no call can reach a backend that is registered for it.
+_UNUSED_DEVICE_TYPE = "fpga"
 
 
 class ProcessGroupRegroup(dist.ProcessGroup):
-    """Joins the group as it is made, and outlives every communicator, so DDP and scripts can keep it.
-
-    As in the C API, a failure sticks to the step and only the commit reports it. PyTorch's autograd and
-    reducer then always run to their end, and are ready for the next step.
+    """It outlives every communicator, so DDP and scripts can keep it.
 
     Attributes:
-        group: This member's handle.
-        communicator: Runs the collectives.
-        is_stateless: The option of that name.
-        protected: The objects whose state a newcomer gets, in the order in which they are sent.
-        on_sync: Copies that state.
-        before_write: Is told which tensors a collective is about to write.
-        before_leave: Runs in destroy_process_group, and may raise.
-        close_open_round: Votes on a round that the script has left open at its end. Without that, the first
-            member to leave would seem to desert the others in that round. Batches sets these four.
+        roster: Its ranks.
+        backend: The name that was asked for, such as "gloo" or "cpu:gloo,cuda:nccl".
+        channels: By type of device.
+        timeout: The caller's own, which only barriers on Gloo have. Otherwise PyTorch's default.
+        is_set_up: Whether PyTorch has finished making it.
+        is_destroyed: Whether it has been shut down.
     """
 
-    def __init__(self, communicator: Communicator, options: regroup.Options) -> None:
-        super().__init__(0, 1)  # type: ignore[call-arg]
-        self.communicator = communicator
-        self.is_stateless = options.get("stateless", False)
-        self.protected: list[Stateful] = []
-        self.on_sync: Callable[[regroup.Sync], None] = lambda sync: transfer_state(sync, self.protected)
-        self.before_write: Callable[[list[torch.Tensor]], None] = lambda tensors: None
-        self.before_leave: Callable[[], None] = lambda: None
-        self.close_open_round: Callable[[], None] = lambda: None
-        self._options = options
-        self._sync_view: regroup.View | None = None  # during a sync, which comes before a begin returns
-        self._skips_collectives = False
+    def __init__(
+        self,
+        registry: GroupRegistry,
+        roster: Roster,
+        backend: str,
+        channels: Mapping[str, Channel],
+        timeout: timedelta,
+    ) -> None:
+        super().__init__(roster.position, len(roster.ranks))  # type: ignore[call-arg]
+        self.roster = roster
+        self.backend = backend
+        self.channels = channels
+        self.timeout = timeout
+        self.is_set_up = False
+        self.is_destroyed = False
+        self._registry = registry
         self._name = ""
+        self._store = dist.HashStore()
         self._coalesced: CoalescedWork | None = None  # while calls are collected to start together
-
-        sync = None if self.is_stateless else self._sync
-        self.group = regroup.join(communicator.backend, sync=sync, **options)
-        self.group._around_commit = self._around_commit
-        self.group._before_clean_end = self._close_round_at_exit
-        with exit_quietly_if_not_needed():
-            self._reserved_rank, self._reserved_size = self.group.reserve()
+        if self.getBackendName() == "gloo":  # for which DDP's logger takes a ProcessGroupGloo for granted
+            pytorch_private.register_gloo(self, idle_gloo(), [_UNUSED_DEVICE_TYPE])
 
     @property
-    def is_syncing(self) -> bool:
-        return self._sync_view is not None
+    def is_default(self) -> bool:
+        return isinstance(self.roster, Everyone)
 
-    @contextmanager
-    def skipping_collectives(self) -> Iterator[None]:
-        """Within the block, collectives do nothing and need no step."""
-        self._skips_collectives = True
-        try:
-            yield
-        finally:
-            self._skips_collectives = False
+    def present_ranks(self) -> Sequence[int]:
+        self._registry.rounds.numbering()  # which updates the roster
+        return self.roster.ranks
 
     def launch(self, method: str, *arguments: Any, **keywords: Any) -> dist.Work:
-        """Is the body of each of the _COMMUNICATING_METHODS."""
-        request = Request(method, arguments, keywords)
+        """Is the body of each of the COMMUNICATING_METHODS."""
+        request = make_request(method, arguments, keywords)
         if self._coalesced is None:
             return self._start([request])
         self._coalesced.requests.append(request)
@@ -98,18 +81,22 @@ class ProcessGroupRegroup(dist.ProcessGroup):
         coalesced = self._begin_coalescing()
         coalesced.expected_count = len(coalesced.requests) + count
 
+    def drop_open_batch(self) -> bool:
+        """Returns whether there was one. An exception left it open, and it has swallowed every call since."""
+        coalesced, self._coalesced = self._coalesced, None
+        return coalesced is not None
+
     # PyTorch calls the methods from here to `abort`, under these names.
 
     def getRank(self) -> int:
-        view = self._latest_view()
-        return self._reserved_rank if view is None else view.rank
+        self.present_ranks()
+        return self.roster.position
 
     def getSize(self) -> int:
-        view = self._latest_view()
-        return self._reserved_size if view is None else view.size
+        return len(self.present_ranks())
 
     def getBackendName(self) -> str:
-        return BACKEND_NAME
+        return self.channels.get("cuda", next(iter(self.channels.values()))).backend_name
 
     def getGroupName(self) -> str:
         return self._name
@@ -117,17 +104,25 @@ class ProcessGroupRegroup(dist.ProcessGroup):
     def setGroupName(self, name: str) -> None:
         self._name = name
 
+    def get_group_store(self) -> dist.Store:
+        return self._store
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self.timeout = timeout
+
     @property
     def _device_types(self) -> list[torch.device]:
         # From 2.15 on, a group that names a device while PyTorch sets it up gets a flight recorder, which
         # needs a backend of PyTorch's.
-        if dist.group.WORLD is not self:
+        if not self.is_set_up:
             return []
-        return [torch.device(self.communicator.device.type)]
+        return [torch.device(device_type) for device_type in self.channels]
 
     def _get_backend(self, device: torch.device) -> Any:
-        """PyTorch asks for a backend only to read what it supports."""
-        return SimpleNamespace(supports_coalescing=True, supports_splitting=False, supports_shrinking=False)
+        channel = self.channels.get(torch.device(device).type)
+        return _Backend(self, self.getBackendName() if channel is None else channel.backend_name)
+
+    get_backend = _get_backend
 
     def _start_coalescing(self, device: torch.device) -> None:
         self._begin_coalescing().open_blocks += 1
@@ -138,31 +133,45 @@ class ProcessGroupRegroup(dist.ProcessGroup):
         self._coalesced.open_blocks -= 1
         return self._start_if_complete(self._coalesced)
 
+    def monitored_barrier(self, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
+        if "cpu" not in self.channels:
+            raise Invalid("monitored_barrier needs a group on Gloo")
+        timeout = self.timeout if timeout is None else timeout
+        deadline = Deadline(timeout, is_monitored=True, names_all=wait_all_ranks)
+        self._registry.launch(self, self.channels["cpu"], [Request("barrier", (deadline,))]).wait()
+
+    def split_group(  # type: ignore[override]
+        self,
+        ranks: list[int],
+        timeout: timedelta | None = None,
+        opts: object = None,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+        device_types: list[torch.device] | None = None,
+    ) -> ProcessGroupRegroup | None:
+        """`ranks` are this group's. A member that is not among them gets None."""
+        if self.rank() not in ranks:
+            return None
+        self.roster.require_unchanged()
+        backend = self.backend
+        if device_types is not None:
+            backend = ",".join(
+                f"{each.type}:{self.channels[each.type].backend_name}" for each in device_types
+            )
+        part = self._registry.make_subgroup(
+            [self.roster.ranks[rank] for rank in ranks], backend, timeout or self.timeout
+        )
+        part.setGroupName(group_name or f"{self._name}:split:{ranks}")
+        pytorch_private.set_group_description(part, group_desc or f"{self.group_desc}:split")
+        part.is_set_up = True
+        return part
+
     def shutdown(self) -> None:
-        if sys.exc_info()[1] is None:  # otherwise this member may be the only one that stops
-            self.close_open_round()
-        self.before_leave()
-        self.group.leave()
-
-    def _close_round_at_exit(self) -> None:
-        """The script's end looks here like one member's sys.exit, whose vote would fail the group.
-
-        So it votes only where that member's leave would fail the group too.
-        """
-        min_size = self._options.get("min_size") or int(os.environ.get("REGROUP_MIN_SIZE") or 0)
-        can_shrink = 0 <= min_size < self.size()  # 0 stands for half, and -1 for all
-        if not can_shrink:
-            self.close_open_round()
+        # After an exception this member may be the only one that stops, so nothing is waited for.
+        self._registry.shut_down(self, abort=sys.exc_info()[1] is not None)
 
     def abort(self) -> None:
-        self.group.report_broken("the program aborted its process group")
-
-    def _latest_view(self) -> regroup.View | None:
-        """The rank and the size come from the latest begin, so that they hold still during a step."""
-        return self._sync_view or self.group.view
-
-    def _open_view(self) -> regroup.View | None:
-        return self._sync_view or self.group.open_view
+        self._registry.abort(self)
 
     def _begin_coalescing(self) -> CoalescedWork:
         if self._coalesced is None:
@@ -175,78 +184,69 @@ class ProcessGroupRegroup(dist.ProcessGroup):
             coalesced.work = self._start(coalesced.requests)
         return coalesced
 
-    def _start(self, requests: Sequence[Request]) -> dist.Work:
-        outputs = [request.output for request in requests]
-        if self._skips_collectives or not requests:
-            return CompletedWork(outputs)
-        view = self._open_view()
-        if view is None:
-            raise Invalid(
-                f"{requests[0].method} was called outside a step, where a failure could not be recovered "
-                "from: call it between a batch and its commit, or through Batches.run"
-            )
-        try:
-            view.check()
-        except (Interrupted, Final):  # which the commit will report
-            return CompletedWork(outputs)
-        self.before_write(tensors_in(outputs))
-        return self.communicator.launch(requests, self._handle_of_step(view))
+    def _start(self, requests: Sequence[Request]) -> CompletedWork:
+        if not requests:
+            return CompletedWork([])
+        channel = self._channel_for(requests[0])
+        if channel.backend_name == "gloo":
+            requests = [self._with_deadline(request) for request in requests]
+        return self._registry.launch(self, channel, requests)
 
-    def _handle_of_step(self, view: regroup.View) -> StepHandle:
-        def is_over() -> bool:
-            if view is not self._open_view():  # each begin makes another View
-                return True
-            try:
-                view.check()
-            except regroup.Error:
-                return True
-            return False
+    def _channel_for(self, request: Request) -> Channel:
+        """A channel says itself what is wrong with a tensor on a device that the group does not serve."""
+        if len(self.channels) == 1:
+            return next(iter(self.channels.values()))
+        tensors = tensors_in(request.arguments)
+        device = tensors[0].device if tensors else getattr(request.arguments[-1], "device", None)
+        if device is None:
+            return self.channels["cpu"]
+        if device.type not in self.channels:
+            raise Invalid(f"a group on {self.backend} has no {request.method} on the device {device}")
+        return self.channels[device.type]
 
-        def fail(error: BaseException) -> None:
-            with suppress(Final):
-                if not is_over():
-                    self.group.report_broken(describe_error(error))
-
-        return StepHandle(view.epoch, is_over, fail, view)
-
-    @contextmanager
-    def _around_commit(self) -> Iterator[None]:
-        if self._coalesced is not None:  # an exception left it open, and it has swallowed every call since
-            self._coalesced = None
-            self.group.report_broken("a batch of coalesced calls was begun and never ended")
-        # After a Final the step's kernels may never end, and nothing must be made to wait for them.
-        try:
-            yield
-        except Interrupted:
-            self.communicator.finish_step()
-            raise
-        self.communicator.finish_step()
-
-    def _sync(self, sync: regroup.Sync) -> None:
-        self._sync_view = sync.view
-        try:
-            self.on_sync(sync)
-        finally:
-            self._sync_view = None
+    def _with_deadline(self, request: Request) -> Request:
+        """PyTorch's default timeout does not count, since a long phase may outlast it."""
+        if request.method != "barrier":
+            return request
+        timeout = request.arguments[0].timeout
+        if timeout < timedelta(0):  # which stands for none
+            timeout = self.timeout
+        if timeout == dist.default_pg_timeout:
+            return request
+        return Request("barrier", (Deadline(timeout),))
 
 
-def get_process_group() -> ProcessGroupRegroup:
-    process_group = dist.group.WORLD
-    if not isinstance(process_group, ProcessGroupRegroup):
-        raise Invalid("call regroup.torch.init_process_group first")
-    return process_group
+class _Backend:
+    """What PyTorch gets where it asks a group for its backend, which is mostly to read what that supports."""
 
+    supports_coalescing = True
+    supports_shrinking = True
+    supports_splitting = True
+    supports_time_estimate = False
+    options = None
 
-@contextmanager
-def exit_quietly_if_not_needed() -> Iterator[None]:
-    """Ends the script with status 0 on a member that was drained, or a spare whose job is over.
+    def __init__(self, group: ProcessGroupRegroup, name: str) -> None:
+        self._group = group
+        self._name = name
 
-    Neither is a failure, and the code after the loop is for those that finished the loop.
-    """
-    try:
-        yield
-    except (Drained, Ended) as end:
-        raise SystemExit(0) from end
+    def name(self) -> str:
+        return self._name
+
+    def supports_tensor_alloc(self, device: torch.device) -> bool:
+        return False
+
+    def shrink(self, excluded: list[int], flags: int, options: object) -> ProcessGroupRegroup:
+        abort = flags == dist.distributed_c10d.SHRINK_ABORT
+        return self._group._registry.shrink(self._group, excluded, abort=abort)
+
+    def eager_connect_single_device(self, device: torch.device) -> None:
+        """There is nothing to do, since a group connects as soon as it can."""
+
+    def perform_nocolor_split(self, device: torch.device) -> None:
+        """There is nothing to do, since only its own ranks take part in making a group."""
+
+    def _set_sequence_number_for_group(self) -> None:
+        """There is nothing to do, since only PyTorch's own backends use that number."""
 
 
 def _forward_to_launch(method: str) -> Callable[..., dist.Work]:
@@ -263,8 +263,8 @@ def _on_batch_isend_irecv(group: dist.ProcessGroup | None, count: int) -> None:
         group.expect_coalesced_calls(count)
 
 
-for _method in _COMMUNICATING_METHODS.split():
+for _method in COMMUNICATING_METHODS:
     if hasattr(dist.ProcessGroup, _method):
         setattr(ProcessGroupRegroup, _method, _forward_to_launch(_method))
 
-hook_batch_isend_irecv(_on_batch_isend_irecv)
+pytorch_private.hook_batch_isend_irecv(_on_batch_isend_irecv)

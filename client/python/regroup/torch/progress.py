@@ -8,9 +8,9 @@ import torch
 from regroup.torch.catch_up import CatchUp
 from regroup.torch.commit_exchange import CommitExchange
 from regroup.torch.hyperparameters import Hyperparameters
+from regroup.torch.job import Job
 from regroup.torch.packing import Stateful
 from regroup.torch.position import BEFORE_THE_LOOP, LoopPosition, Stage
-from regroup.torch.process_group import ProcessGroupRegroup
 from regroup.torch.replay_log import ReplayLog
 from regroup.torch.saved_state import SavedState
 from regroup.torch.script_variables import ScriptVariables
@@ -38,14 +38,14 @@ class LoopProgress:
 
     def __init__(
         self,
-        process_group: ProcessGroupRegroup,
+        job: Job,
         objects: TrainingObjects,
         exchange: CommitExchange,
         variables: ScriptVariables,
     ) -> None:
         self.group_position = BEFORE_THE_LOOP
         self.replay_log = ReplayLog([Hyperparameters(objects.optimizers), *objects.others])
-        self._process_group = process_group
+        self._job = job
         self._objects = objects
         self._exchange = exchange
         self._variables = variables
@@ -117,7 +117,7 @@ class LoopProgress:
             self._exchange.take_over_rngs(code_is_replayed=True)
         if self._is_replaying():
             self.replay_log.restore_objects(position)
-        return self.replay_log.run_result_at(position, self._process_group.communicator.device)
+        return self.replay_log.run_result_at(position, self._job.device)
 
     # The group moves.
 
@@ -144,7 +144,7 @@ class LoopProgress:
         if script.stage is Stage.IN_PASS:
             return self.group_position, self._is_exact
 
-        is_in_round = self._process_group.is_syncing or self._process_group.group.open_view is not None
+        is_in_round = self._job.is_syncing or self._job.group.open_view is not None
         is_between_rounds = not is_in_round and self.group_position <= script
         if not is_between_rounds and not self._is_replaying():
             return self.group_position, self._is_exact
@@ -163,7 +163,7 @@ class LoopProgress:
         self._is_exact = is_exact
         self._catch_up = None
         if is_exact:
-            self._catch_up = CatchUp(position, is_newcomer=self._process_group.is_syncing)
+            self._catch_up = CatchUp(position, is_newcomer=self._job.is_syncing)
 
     def start_catching_up(self, objects: Sequence[Stateful]) -> None:
         """Saves these objects until the arrival, if a state has been loaded that is ahead of the script."""
@@ -201,7 +201,7 @@ class LoopProgress:
 
         That is not so at the top of an epoch in which a batch has committed since.
         """
-        if not self.is_newcomer_catching_up or self._process_group.is_syncing:
+        if not self.is_newcomer_catching_up or self._job.is_syncing:
             return False
         if self._stage.state is Stage.AFTER_PASS:
             return True

@@ -14,7 +14,7 @@ import torch.distributed as dist
 
 from regroup.errors import Interrupted, Invalid
 from regroup.torch.hashing import checksums, stable_hash
-from regroup.torch.process_group import ProcessGroupRegroup
+from regroup.torch.job import Job
 from regroup.torch.state_machine import StateMachine
 from regroup.torch.training_objects import TrainingObjects
 from regroup.torch.values import tensors_in_values
@@ -73,8 +73,8 @@ class StagedBroadcast:
 class Replicas:
     """Its state is the gradients, which a script may be accumulating, and no other state_dict holds."""
 
-    def __init__(self, process_group: ProcessGroupRegroup, objects: TrainingObjects) -> None:
-        self._process_group = process_group
+    def __init__(self, job: Job, objects: TrainingObjects) -> None:
+        self._job = job
         self._objects = objects
         self._startup = StateMachine(_STARTUP_TRANSITIONS, _Startup.UNCOMPARED)
         self._parameters_to_broadcast: list[torch.Tensor] = []  # as the comparison has found
@@ -104,7 +104,7 @@ class Replicas:
             self._startup.move_to(_Startup.UNCOMPARED)
 
     def broadcast_buffers(self) -> StagedBroadcast:
-        return StagedBroadcast(self._shared_buffers(), self._process_group.communicator.device)
+        return StagedBroadcast(self._shared_buffers(), self._job.device)
 
     def state_dict(self) -> list[torch.Tensor | None]:
         return [parameter.grad for parameter in self._objects.parameters().values()]
@@ -131,7 +131,7 @@ class Replicas:
         return [tensor for tensor in tensors if tensor.is_floating_point() and tensor.shape in shapes]
 
     def _run_comparison(self, loop_state: object, script_rngs: list[str]) -> None:
-        device = self._process_group.communicator.device
+        device = self._job.device
         parameters = [*self._objects.parameters().values(), *self._copies_of_parameters()]
         ids_in_ddp: set[int] = set()
         for model in self._objects.ddp_models:
@@ -150,11 +150,11 @@ class Replicas:
             values_outside_ddp=stable_hash(checksums(outside_ddp, device).tolist()),
         )
         own = torch.tensor(list(own_hashes), device=device)
-        gathered = [torch.empty_like(own) for _ in range(self._process_group.size())]
+        gathered = [torch.empty_like(own) for _ in range(self._job.size)]
         dist.all_gather(gathered, own)
 
         with suppress(Interrupted):
-            self._process_group.group.commit(advance=False)
+            self._job.group.commit(advance=False)
             by_rank = [_StartupHashes(*hashes.tolist()) for hashes in gathered]
             _require_alike(by_rank)
             # An EMA that was copied from the model must follow it. A large frozen model is equal already, and
@@ -168,9 +168,9 @@ class Replicas:
     def _run_broadcast(self) -> None:
         assert self._startup.state is _Startup.COMPARED
         tensors = [*self._parameters_to_broadcast, *self._shared_buffers()]
-        broadcast = StagedBroadcast(tensors, self._process_group.communicator.device)
+        broadcast = StagedBroadcast(tensors, self._job.device)
         with suppress(Interrupted):
-            self._process_group.group.commit(advance=False)
+            self._job.group.commit(advance=False)
             broadcast.apply()
             self._startup.move_to(_Startup.DONE)
 

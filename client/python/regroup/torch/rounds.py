@@ -12,10 +12,10 @@ import torch
 from regroup.errors import Excluded, Failed, Interrupted, Invalid
 from regroup.torch.commit_exchange import CommitExchange
 from regroup.torch.drift import OptimizerHistory
+from regroup.torch.job import Job, exit_quietly_if_not_needed
 from regroup.torch.joining import protect
 from regroup.torch.packing import Stateful
 from regroup.torch.position import CONTROL_FLOW_ADVICE, LoopPosition, Stage
-from regroup.torch.process_group import ProcessGroupRegroup, exit_quietly_if_not_needed
 from regroup.torch.progress import LoopProgress
 from regroup.torch.replay_log import RunResult, save_run_result
 from regroup.torch.replicas import Replicas, StagedBroadcast
@@ -43,26 +43,24 @@ class Rounds:
         progress: The positions of the script and of the group.
     """
 
-    def __init__(
-        self, process_group: ProcessGroupRegroup, objects: TrainingObjects, rngs: Rngs, loop: Stateful
-    ) -> None:
+    def __init__(self, job: Job, objects: TrainingObjects, rngs: Rngs, loop: Stateful) -> None:
         """`loop` is the Batches, whose state is the position in the data."""
-        self._process_group = process_group
-        self._group = process_group.group
+        self._job = job
+        self._group = job.group
         self._objects = objects
         self._loop = loop
         self.history = OptimizerHistory(objects)
-        self._replicas = Replicas(process_group, objects)
-        self._exchange = CommitExchange(process_group, objects, self.history, rngs)
+        self._replicas = Replicas(job, objects)
+        self._exchange = CommitExchange(job, objects, self.history, rngs)
         self._rngs = rngs
         self._variables = ScriptVariables()
         self._has_read_variables = False
-        self.progress = LoopProgress(process_group, objects, self._exchange, self._variables)
+        self.progress = LoopProgress(job, objects, self._exchange, self._variables)
         self._detector: UntrackedCopyDetector | None = None  # from the end of the startup on
         self._latest_join_step: int | None = None
 
     def protect_state(self) -> None:
-        """Names all that a newcomer needs, and takes over the process group's sync."""
+        """Names all that a newcomer needs, and takes over the job's sync."""
         structure = ModelStructure(self._objects)
         own_objects = (
             self._replicas,
@@ -73,8 +71,9 @@ class Rounds:
             self._loop,
         )
         protect(*self._objects.given, *own_objects)
-        self._process_group.protected.insert(0, structure)
-        self._process_group.on_sync = self._sync
+        self._job.protected.insert(0, structure)
+        self._job.on_sync = self._sync
+        self._job.is_catching_up = lambda: self.progress.is_newcomer_catching_up
 
     # Opening.
 
@@ -112,7 +111,7 @@ class Rounds:
 
     def _objects_that_the_script_changes(self) -> list[Stateful]:
         bookkeeping = {id(self._loop), id(self._exchange), id(self.progress.replay_log), id(self._variables)}
-        return [item for item in self._process_group.protected if id(item) not in bookkeeping]
+        return [item for item in self._job.protected if id(item) not in bookkeeping]
 
     def _sync(self, sync: Sync) -> None:
         """Runs on every member, inside the begin of a view that has a newcomer."""
@@ -126,11 +125,11 @@ class Rounds:
             self._detector.search()
             if self._detector.has_found_copy or self._exchange.had_any_untracked_copy():
                 raise Invalid(UNTRACKED_COPY_MESSAGE)
-        transfer_state(sync, self._process_group.protected)
+        transfer_state(sync, self._job.protected)
 
     def rngs_for_checkpoint(self, own_states: list[bytes]) -> dict[str, Any] | None:
         """In a sync, the CommitExchange's own state carries them."""
-        if self._process_group.is_syncing:
+        if self._job.is_syncing:
             return None
         return self._exchange.rngs_for_checkpoint(own_states)
 
@@ -241,7 +240,7 @@ class Rounds:
         parameters = self._objects.parameters().values()
         trained = [parameter for parameter in parameters if parameter.requires_grad]
         return UntrackedCopyDetector(
-            self._process_group,
+            self._job,
             self.history,
             trained,
             self.progress.tensors_saved_for_arrival,

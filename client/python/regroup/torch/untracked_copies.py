@@ -16,8 +16,8 @@ import torch
 
 from regroup.torch.drift import OptimizerHistory
 from regroup.torch.hashing import checksum
+from regroup.torch.job import Job
 from regroup.torch.packing import pack
-from regroup.torch.process_group import ProcessGroupRegroup
 
 UNTRACKED_COPY_MESSAGE = (
     "the script keeps a changing copy of the model's parameters, such as an EMA, that a newcomer cannot get: "
@@ -58,7 +58,7 @@ class UntrackedCopyDetector:
 
     def __init__(
         self,
-        process_group: ProcessGroupRegroup,
+        job: Job,
         history: OptimizerHistory,
         trained: list[torch.Tensor],
         own_copies: Callable[[], list[torch.Tensor]],
@@ -68,7 +68,7 @@ class UntrackedCopyDetector:
         """`own_copies` gives the copies of the state that regroup itself holds at the time of a search."""
         self.has_found_copy = False
         self.has_lost_copy = False
-        self._process_group = process_group
+        self._job = job
         self._history = history
         self._own_copies = own_copies
         self._trained_shapes = Counter(_shape_and_device(parameter) for parameter in trained)
@@ -145,7 +145,7 @@ class UntrackedCopyDetector:
             return []
         lookalikes = [item for item in gc.get_objects() if self._looks_like_a_parameter(item)]
         tracked_addresses = {tensor.untyped_storage().data_ptr() for tensor in self._own_copies()}
-        for item in self._process_group.protected:
+        for item in self._job.protected:
             for tensor in pack(item.state_dict()).tensors:
                 tracked_addresses.add(tensor.untyped_storage().data_ptr())
         return [item for item in lookalikes if item.untyped_storage().data_ptr() not in tracked_addresses]

@@ -1,0 +1,73 @@
+"""PyTorch's own kinds of parallelism give the same bits as on plain Gloo, also after a failure."""
+
+import weakref
+
+import pytest
+import regroup
+import stock
+import torch.distributed as dist
+from members import PythonJob, die, own_id
+
+KINDS = ["ddp", "zero", "fsdp", "hsdp", "tensor", "pipeline", "aot_eager"]
+
+
+def train_on_plain_gloo_and_through_failures(kinds):
+    """Rank 1 fails each kind's first forward pass, and then a backward pass."""
+    results = {}
+    stock.init_plain_gloo()
+    for kind in kinds:
+        results[kind] = {"plain": stock.train(kind)}
+    dist.barrier()
+    dist.destroy_process_group()
+
+    job = stock.join_with_restarts()
+    job.stop_pytorch()
+    broken_epochs = set()
+    for kind in kinds:
+        traps = ["forward", "backward"] if own_id() == 1 else []
+        parameters = weakref.WeakValueDictionary()
+
+        def reach(point, model, traps=traps, parameters=parameters):
+            parameters.update({id(each): each for each in model.parameters()})
+            if traps and traps[0] == point and job.group.view.epoch not in broken_epochs:
+                del traps[0]
+                broken_epochs.add(job.group.view.epoch)
+                job.group.report_broken("a test")
+
+        digest, errors = stock.call_until_committed(job, stock.train, kind, reach)
+        results[kind] |= {"digest": digest, "errors": errors, "parameters left": len(parameters)}
+    job.close()
+    return results
+
+
+def check_results(job):
+    for results in job.results():
+        for kind, result in results.items():
+            plain = result.pop("plain")
+            expected = {"digest": plain, "errors": [regroup.Interrupted] * 2, "parameters left": 0}
+            assert result == expected, kind
+
+
+def test_each_kind_ends_as_on_plain_gloo_after_two_failures(lab, daemon):
+    check_results(PythonJob(lab, daemon, 4, train_on_plain_gloo_and_through_failures, KINDS))
+
+
+def train_through_a_kill(kind):
+    def reach(point, model):
+        if own_id() == 0 and point == "backward":
+            die()
+
+    job = stock.join_with_restarts()
+    digest, _ = stock.call_until_committed(job, stock.train, kind, reach)
+    again, errors = stock.call_until_committed(job, stock.train, kind)
+    job.close()
+    return job.size, digest == again, errors
+
+
+@pytest.mark.parametrize(("min_size", "final_size"), [(4, 4), (3, 3)], ids=["replaced", "smaller"])
+def test_fsdp_starts_again_after_a_kill(lab, daemon, min_size, final_size):
+    job = PythonJob(lab, daemon, 4, train_through_a_kill, "fsdp", REGROUP_MIN_SIZE=min_size)
+    job[0].wait()
+    if final_size == 4:
+        job.all.append(job.start(REGROUP_NEWCOMER=1))
+    assert job.results(but=[0]) == [(final_size, True, [])] * final_size
