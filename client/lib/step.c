@@ -9,17 +9,22 @@ enum { COMMIT_FLAGS = REGROUP_COMMIT_NO_ADVANCE | REGROUP_COMMIT_LOCAL };
 
 /* The commit. */
 
-/* Waits for the round's queued work. It returns with the lock held since that work ended, so that no other
- * thread can queue more before the vote. A failure sticks to the round, where the vote finds it. */
+/* Waits for the round's queued work and its transfers. It returns with the lock held since that work ended,
+ * so that no other thread can queue more before the vote. A failure sticks to the round, where the vote finds
+ * it. */
 static void finish_work_and_lock(regroup_group *group)
 {
-    if (operation_begin_last(group) != REGROUP_OK) {
+    if (operation_begin_last(group) == REGROUP_OK) {
+        regroup_result result = comm_slots_wait(group);
         group_lock(group);
-        return;
+        if (result == REGROUP_OK)
+            transfers_finish(group);
+        operation_end_locked(group, result);
+    } else {
+        group_lock(group);
     }
-    regroup_result result = comm_slots_wait(group);
-    group_lock(group);
-    operation_end_locked(group, result);
+    /* Only a round that has failed has any left, and those must let go of the application's memory. */
+    transfers_finish(group);
 }
 
 /* Locked. */
@@ -39,7 +44,13 @@ static struct call_outcome commit_round(regroup_group *group, unsigned flags)
     /* A release, the next view or the member's exit ends the vote. */
     while (member_round(member)->stage == ROUND_VOTING)
         group_wait(group);
-    return member_close_round(member);
+    struct call_outcome outcome = member_close_round(member);
+
+    /* A vote that a view has decided was not released, and that view's build frees the subgroups anyway. */
+    bool was_voted = outcome.result == REGROUP_OK && !(flags & REGROUP_COMMIT_LOCAL);
+    if (was_voted && member_is_in_epoch(member, member_round(member)->epoch))
+        listed_free_closed(group);
+    return outcome;
 }
 
 /* Those that a failure finds behind must be able to catch up. Within a unit, they may have nobody to catch up
@@ -91,20 +102,13 @@ regroup_result regroup_commit(regroup_group *group, unsigned flags)
 
 /* The begin. */
 
-/* The application may still hold an old handle. Its numbers stay, and its pointers must not dangle. */
-static void retire_handle(struct view_handle *handle)
-{
-    const regroup_view *old = &handle->view;
-    handle->view = (regroup_view){
-        .epoch = old->epoch, .step = old->step, .rank = old->rank, .size = old->size, .stream = old->stream};
-}
-
 /* Locked. */
 static void show_built_view(regroup_group *group)
 {
     if (group->shown) {
         for (size_t slot = 0; slot < group->shown->slot_count; slot++)
-            retire_handle(&group->shown_handles[slot]);
+            view_handle_retire(&group->shown_handles[slot]);
+        listed_forget_view(group);
         app_view_free(group->shown);
     }
     group->shown = group->built;
@@ -119,6 +123,9 @@ static void show_built_view(regroup_group *group)
 /* Locked. Gives REGROUP_INTERRUPTED if the round has to wait for a view. */
 static regroup_result open_round(regroup_group *group)
 {
+    /* The application need not commit a round that has failed. */
+    if (member_step_status(&group->member).result != REGROUP_OK)
+        transfers_finish(group);
     regroup_result result = splits_request(group);
     if (result)
         return result;
@@ -134,6 +141,7 @@ static regroup_result open_round(regroup_group *group)
         group->shown_handles[slot].view.step = round_count_steps(round->from);
         group->shown_handles[slot].view.phase = group->phase;
     }
+    listed_begin_round(group);
     group->began_us = monotonic_us();
     return REGROUP_OK;
 }
