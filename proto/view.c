@@ -21,7 +21,7 @@ static bool split_is_sound(const Rg__Split *split)
 
 static bool member_is_sound(const Rg__Member *member)
 {
-    return member && strlen(member->node) <= NAME_BYTES_MAX;
+    return member && strlen(member->node) <= NAME_BYTES_MAX && member->n_last_copies == 0;
 }
 
 bool view_is_sound(const Rg__View *view)

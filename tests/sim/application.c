@@ -134,15 +134,18 @@ static void launch_copy(struct worker *worker)
     int rank = shown->slots[GROUP_SLOT].rank;
     int receivers[WORKERS_MAX];
     int count;
-    bool is_stateless = sim.setup.state == LAYOUT_STATELESS;
+    bool is_stateless = sim_replicates_nothing();
     int source = ranks_of_sync(shown->source, is_stateless ? 1 : sim.setup.unit, rank, receivers, &count);
     worker->state.offered = worker->state.hash;
     if (source < 0) {
-        violation("one state: nobody holds it for the unit offset of %s", worker->process.name);
+        /* With buddies, a newcomer can be admitted before any founder has declared its layout. */
+        REQUIRE(sim.setup.buddies, "one state: nobody holds it for the unit offset of %s",
+                worker->process.name);
+        member_resign(&worker->member, REGROUP_EXCLUDED, "no member holds the state of its position");
         return;
     }
     worker->state.source = entries[source].worker;
-    unsigned peers = worker_bit(worker->state.source);
+    unsigned peers = worker_bit(worker->state.source) | copies_start_sync(worker);
     for (int i = 0; i < count && !(sim.setup.erratic && random_one_in(4)); i++)
         peers |= worker_bit(entries[receivers[i]].worker);
     if (source != rank && !is_stateless && member_drop_state(&worker->member))
@@ -219,6 +222,7 @@ static void vote(struct worker *worker)
         member_commit_locally(member, history_is_a_step(round));
     else
         member_vote(member, history_is_a_step(round));
+    copies_see_vote(worker);
     if (member->round.outcome.result == REGROUP_OK) {
         if (is_local)
             totals.local_commits++;

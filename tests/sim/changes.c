@@ -176,6 +176,8 @@ static void check_idle(const struct worker *worker, const struct ledger_view *ne
 
 static bool shows_that_it_takes_newcomers(unsigned members)
 {
+    if (sim.setup.buddies)
+        return true;
     for (int i = 0; i < sim.worker_count; i++)
         if (members >> i & 1 && sim.workers[i].application.has_begun && worker_is_running(&sim.workers[i]))
             return sim.setup.state != LAYOUT_UNPROTECTED;
@@ -227,6 +229,17 @@ static bool must_fail(const Rg__View *view, const struct ledger_view *next)
            misses_a_leaver(view);
 }
 
+/* With buddies, the members that are to go by plan, and may stay only for their copies. */
+static unsigned in_a_later_stage(const struct ledger_view *next)
+{
+    unsigned members = 0;
+    for (const struct ledger_member *entry = next->entries; entry < next->entries + next->size; entry++)
+        if (ledger.lately_drained >> entry->worker->home->index & 1 ||
+            planned_changes_removing(RG__RULE__RULE_EVICTED) >> entry->id & 1)
+            members |= worker_bit(entry->worker);
+    return sim.setup.buddies ? members : 0;
+}
+
 /* A group fails, or waits for newcomers, only if it must. */
 static void check_failure_and_waiting(const Rg__View *view, const struct ledger_view *next)
 {
@@ -239,7 +252,8 @@ static void check_failure_and_waiting(const Rg__View *view, const struct ledger_
                 sim.setup.impatient,
             "silence alone took the group below min_size, or its state from it");
     REQUIRE(!*view->failure || must_fail(view, next), "the group failed needlessly: %s", view->failure);
-    REQUIRE(!view->awaits_newcomers || !could_go_on, "the group waits for newcomers needlessly");
+    REQUIRE(!view->awaits_newcomers || !ledger_can_go_on(next, next->members & ~in_a_later_stage(next)),
+            "the group waits for newcomers needlessly");
     REQUIRE(next->size <= sim.setup.max_size, "the group grows past max_size");
     if (view->failed_trials >= TRIALS_BEFORE_REST)
         totals.rests++;

@@ -270,7 +270,8 @@ static void start_newcomer(struct sim_daemon *home)
         return;
     struct worker *worker = worker_start(home);
     worker->application.reserves = random_one_in(2);
-    if (random_one_in(20))
+    /* With buddies, one may come while no layout is known, and only the library's sync turns it away. */
+    if (random_one_in(20) && !sim.setup.buddies)
         worker->application.layout = LAYOUT_MISFIT;
     if (random_one_in(3))
         worker_use_gpu(worker, sim.workers[random_between(0, worker->index)].backend.gpu);

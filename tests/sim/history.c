@@ -67,7 +67,7 @@ static void require_right_state(const struct worker *worker, const char *promise
     bool is_right = history_is_held(ledger_member(epoch, worker)) &&
                     member_step(&worker->member) == expected.steps &&
                     worker->state.rounds >= ledger.views[epoch].rounds &&
-                    (worker->state.hash == expected.hash || sim.setup.state == LAYOUT_STATELESS);
+                    (worker->state.hash == expected.hash || sim_replicates_nothing());
     REQUIRE(is_right || !ledger_has_survived(worker, epoch), "%s: the survivor %s %s without the right state",
             promise, worker->process.name, deed);
 }
@@ -157,6 +157,7 @@ void history_see_outcome(struct worker *worker, bool committed)
     bool is_sync = worker->member.round.is_sync;
     uint64_t round = (is_sync ? record->rounds : worker->state.rounds) + 1;
     count_outcome(committed, is_sync);
+    copies_see_outcome(worker, committed);
     if (committed) {
         apply(worker, round);
         require_right_state(worker, "no corrupt commit", "ends a round");

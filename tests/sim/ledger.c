@@ -50,21 +50,32 @@ unsigned ledger_whole_units(const struct ledger_view *record, unsigned members)
     return whole;
 }
 
-bool ledger_holds_state(const struct ledger_view *record, unsigned members)
+static bool holds_replicas(const struct ledger_view *record, unsigned members)
 {
     unsigned unit_positions = 0;
     for (const struct ledger_member *entry = record->entries; entry < record->entries + record->size; entry++)
         if (members & worker_bit(entry->worker) && history_is_held(entry))
             unit_positions |= 1U << entry->place % sim.setup.unit;
-    if (sim.setup.state == LAYOUT_STATELESS)
+    if (sim_replicates_nothing())
         return unit_positions != 0;
     return unit_positions == (1U << sim.setup.unit) - 1;
 }
 
-bool ledger_can_go_on(const struct ledger_view *record, unsigned members)
+bool ledger_holds_state(const struct ledger_view *record, unsigned members)
+{
+    return holds_replicas(record, members) && copies_are_held(record, members);
+}
+
+bool ledger_could_take_over(const struct ledger_view *record, unsigned members)
 {
     unsigned whole = ledger_whole_units(record, members);
-    return (uint32_t)__builtin_popcount(whole) >= sim.setup.min_size && ledger_holds_state(record, whole);
+    return (uint32_t)__builtin_popcount(whole) >= sim.setup.min_size && holds_replicas(record, whole);
+}
+
+bool ledger_can_go_on(const struct ledger_view *record, unsigned members)
+{
+    return ledger_could_take_over(record, members) &&
+           copies_are_held(record, ledger_whole_units(record, members));
 }
 
 /* Keeps the members in the order of their places, which gives their ranks. */
@@ -83,10 +94,21 @@ static void add_member(struct ledger_view *record, struct ledger_member entry)
         record->owes_sync = true;
 }
 
-/* The log lists only the members that are new or behind. */
+/* With buddies, a change of the members owes a sync until one commits. */
+static void follow_copies(const struct ledger_view *before, const Rg__View *view, struct ledger_view *record)
+{
+    bool takes_sync = before->owes_sync && record->rounds > before->rounds;
+    record->copies_epoch = takes_sync ? before->epoch : before->copies_epoch;
+    if (view->n_departed > 0 || (before->owes_sync && !takes_sync))
+        record->owes_sync = true;
+}
+
+/* The log lists only the members that are new or behind, or have another buddy. */
 static struct ledger_view record_of(const Rg__View *view)
 {
-    struct ledger_view record = {.rounds = ROUND_COUNT_OF(view).rounds,
+    struct ledger_view record = {.epoch = view->epoch,
+                                 .copies_epoch = 1,
+                                 .rounds = ROUND_COUNT_OF(view).rounds,
                                  .failed_trials = view->failed_trials,
                                  .has_last_retry = view->retries == RETRIES_MAX ||
                                                    view->stepless_retries == STEPLESS_RETRIES_MAX,
@@ -99,6 +121,8 @@ static struct ledger_view record_of(const Rg__View *view)
         int listed = view_rank_of(view, entry.id);
         entry.rounds = listed < 0 ? record.rounds : ROUND_COUNT_OF(view->members[listed]).rounds;
         entry.lacks_state = listed >= 0 && view->members[listed]->lacks_state;
+        if (listed >= 0)
+            entry.buddy = view->members[listed]->buddy;
         if (!view_departure_of(view, entry.id))
             add_member(&record, entry);
     }
@@ -110,6 +134,7 @@ static struct ledger_view record_of(const Rg__View *view)
             .worker = &sim.workers[member->pid - FIRST_PID],
             .id = member->id,
             .place = member->place,
+            .buddy = member->buddy,
             .since_epoch = ledger.epoch ? view->epoch : 0,
             .session_id = member->session_id,
             .rounds = ROUND_COUNT_OF(member).rounds,
@@ -117,6 +142,8 @@ static struct ledger_view record_of(const Rg__View *view)
         };
         add_member(&record, entry);
     }
+    if (sim.setup.buddies && view->epoch > 1)
+        follow_copies(before, view, &record);
     return record;
 }
 
@@ -135,6 +162,7 @@ static void see_view(const Rg__View *view)
         return;
     }
     struct ledger_view record = record_of(view);
+    copies_check_view(view, &record);
     if (view->epoch > 1) {
         changes_check(view, &record);
         history_check_view(view, &record);
@@ -144,6 +172,8 @@ static void see_view(const Rg__View *view)
         totals.waits++;
     }
     ledger.views[++ledger.epoch] = record;
+    if (view->epoch == 1)
+        copies_found();
     ledger.is_over = !record.members || *view->failure;
     ledger.lately_drained = ledger.drained;
     planned_changes_see_view(view);

@@ -11,6 +11,7 @@ enum { ENTRIES_MAX = 1024, TERMS_MAX = 1024, REQUESTS_MAX = 256 };
 struct ledger_member {
     struct worker *worker; /* the simulated process */
     uint32_t id, place;
+    uint32_t buddy;       /* its place */
     uint32_t since_epoch; /* 0 for a founder */
     uint64_t session_id;
     uint64_t rounds; /* that the view says it has committed */
@@ -19,6 +20,8 @@ struct ledger_member {
 
 /* One view, and what the members did in it. */
 struct ledger_view {
+    uint32_t epoch;
+    uint32_t copies_epoch; /* with buddies: of the latest earlier view whose sync it takes, or 1 */
     struct ledger_member entries[WORKERS_MAX]; /* by rank */
     size_t size;
     unsigned members; /* a bit for each worker */
@@ -91,6 +94,9 @@ unsigned ledger_whole_units(const struct ledger_view *record, unsigned members);
 bool ledger_holds_state(const struct ledger_view *record, unsigned members);
 bool ledger_can_go_on(const struct ledger_view *record, unsigned members);
 
+/* The same, if the others first hand them their ranks' own state. */
+bool ledger_could_take_over(const struct ledger_view *record, unsigned members);
+
 /* planned_changes.c: planned changes, from the request to the view that carries them out. */
 
 void planned_changes_see_request(const struct worker *asker, const Rg__PlannedChange *change);
@@ -109,6 +115,16 @@ const char *planned_changes_owed(void);
 
 void changes_check(const Rg__View *view, const struct ledger_view *next);
 void changes_require_fenced(unsigned members, uint32_t epoch, const char *occasion);
+
+/* copies.c */
+
+/* Whether these members of the view have every rank's own state. They do in a job without buddies. */
+bool copies_are_held(const struct ledger_view *record, unsigned members);
+
+/* The same, without a sync that is only prepared, of which the daemons learn nothing before a fence. */
+bool copies_are_known_to_be_held(const struct ledger_view *record, unsigned members);
+void copies_check_view(const Rg__View *view, const struct ledger_view *next);
+void copies_found(void);
 
 /* history.c */
 

@@ -148,7 +148,7 @@ void planned_changes_see_view(const Rg__View *view)
 static bool can_do_without(unsigned members)
 {
     const struct ledger_view *record = &ledger.views[ledger.epoch];
-    return ledger_can_go_on(record, record->members & ~members);
+    return ledger_could_take_over(record, record->members & ~members);
 }
 
 static bool is_usable_spare(const struct worker *worker)

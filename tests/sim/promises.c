@@ -7,8 +7,9 @@
 static bool is_in_chair(const Rg__Member *member, const struct ledger_member *entry)
 {
     return member->id == entry->id && member->pid == (uint32_t)(FIRST_PID + entry->worker->index) &&
-           member->place == entry->place && member->since_epoch == entry->since_epoch &&
-           ROUND_COUNT_OF(member).rounds == entry->rounds && member->lacks_state == entry->lacks_state;
+           member->place == entry->place && member->buddy == entry->buddy &&
+           member->since_epoch == entry->since_epoch && ROUND_COUNT_OF(member).rounds == entry->rounds &&
+           member->lacks_state == entry->lacks_state;
 }
 
 void promises_see_view(const struct worker *worker, const Rg__View *view)

@@ -23,11 +23,12 @@ void run_start(const struct sim_setup *setup)
         *MESSAGE(Settings, settings, .size = (uint32_t)setup->founders, .max_size = setup->max_size,
                  .unit = setup->unit, .newcomer_timeout_ms = NEWCOMER_TIMEOUT_MS, .min_size = setup->min_size,
                  .backend = "sim", .rebuild = setup->rebuild, .stall_timeout_ms = timeout_ms,
-                 .rebuild_timeout_ms = timeout_ms);
+                 .rebuild_timeout_ms = timeout_ms, .buddies = setup->buddies);
     TRACE("%d voters among %d daemons, min_size %" PRIu32 ", timeouts of %" PRIu32 " ms", setup->voters,
           setup->daemons, setup->min_size, timeout_ms);
-    TRACE("unit %" PRIu32 ", max_size %" PRIu32 ", layout %" PRIu64 ", commits of kind %d, %zu splits",
-          setup->unit, setup->max_size, setup->state, setup->commits, setup->split_count);
+    TRACE("unit %" PRIu32 ", max_size %" PRIu32 ", layout %" PRIu64 ", commits of kind %d, %zu splits%s",
+          setup->unit, setup->max_size, setup->state, setup->commits, setup->split_count,
+          setup->buddies ? ", buddies" : "");
     for (int i = 0; i < setup->daemons; i++)
         daemon_init(&sim.daemons[i], i);
     for (int i = 0; i < setup->daemons; i++)
@@ -89,9 +90,9 @@ static void return_needed_nodes(void)
     for (const struct worker *worker = sim.workers; worker < sim.workers + sim.worker_count; worker++)
         if (worker_is_running(worker) && !worker->member.resignation.result && !worker->application.has_left)
             present |= worker_bit(worker);
+    bool can_go_on = ledger_can_go_on(record, present) && copies_are_known_to_be_held(record, present);
     for (int id = 0; id < sim.worker_count; id++)
-        if (ledger_is_survivor(&sim.workers[id]) && !sim.workers[id].home->node &&
-            !ledger_can_go_on(record, present))
+        if (ledger_is_survivor(&sim.workers[id]) && !sim.workers[id].home->node && !can_go_on)
             daemon_start(sim.workers[id].home);
 }
 

@@ -268,12 +268,62 @@ static void no_quiesce(void)
     resume(b);
 }
 
+/* In the scripts with buddies, a keeps the copy of c, b that of a, and c that of b. */
+
+/* A newcomer's sync is cut short by the death of the member that alone has the state for it. */
+static void copies_count_before_sync(void)
+{
+    admit_newcomer();
+    park(newcomer, COMPUTING);
+    RUN_UNTIL(is_at(newcomer, COMPUTING));
+    worker_kill(a);
+    resume(newcomer);
+    RUN_UNTIL(ledger.is_over);
+}
+
+/* A member and its new buddy die in their sync, which the others have prepared. */
+static void sync_never_undone(void)
+{
+    worker_start(&sim.daemons[0]);
+    park(newcomer, COMMITTING);
+    RUN_UNTIL(ledger.epoch == 2 && is_at(newcomer, COMMITTING) && is_at(a, VOTING) && is_at(c, VOTING));
+    worker_kill(b);
+    worker_kill(newcomer);
+}
+
+/* While the group waits for a replacement, the buddy dies too. */
+static void lost_copy_ignored(void)
+{
+    worker_kill(a);
+    RUN_UNTIL(ledger.epoch == 2);
+    worker_kill(b);
+    RUN_UNTIL(ledger.is_over);
+}
+
+/* The node of a and b is drained. */
+static void drain_a_pair(void)
+{
+    sim.is_calm = true;
+    operator_drain(c->home, a->home, false);
+    RUN_UNTIL(ledger.drained);
+}
+
+/* Two nodes come to have two members each. */
+static void grow_on_the_last_node(void)
+{
+    worker_start(c->home);
+    RUN_UNTIL(ledger.epoch == 2);
+}
+
 static const struct scenario {
     const char *name;
     void (*script)(void);
     enum sim_commits commits;
     bool loses_its_state;
     bool cannot_shrink;
+    bool has_room; /* for a fourth member */
+    bool buddies;
+    bool shares_a_node; /* a and b do */
 } scenarios[] = {
     {.name = "commit_while_fenced", .script = commit_while_fenced},
     {.name = "install_lowers_fence", .script = install_lowers_fence},
@@ -295,24 +345,43 @@ static const struct scenario {
     {.name = "no_quiesce", .script = no_quiesce},
     {.name = "naive_side_effect", .script = naive_side_effect},
     {.name = "newcomer_ranks_last", .script = newcomer_ranks_last, .cannot_shrink = true},
+    {.name = "copies_count_before_sync",
+     .script = copies_count_before_sync,
+     .buddies = true,
+     .loses_its_state = true},
+    {.name = "sync_never_undone", .script = sync_never_undone, .buddies = true, .has_room = true},
+    {.name = "lost_copy_ignored",
+     .script = lost_copy_ignored,
+     .buddies = true,
+     .cannot_shrink = true,
+     .loses_its_state = true},
+    {.name = "removal_takes_last_copy", .script = drain_a_pair, .buddies = true, .shares_a_node = true},
+    {.name = "removal_never_staged", .script = drain_a_pair, .buddies = true, .shares_a_node = true},
+    {.name = "buddy_on_own_node",
+     .script = grow_on_the_last_node,
+     .buddies = true,
+     .shares_a_node = true,
+     .has_room = true},
 };
 
 /* The script starts with every member built and about to begin its first step. */
 static void play(const struct scenario *scenario)
 {
-    run_start(&(struct sim_setup){.voters = VOTERS,
-                                  .daemons = VOTERS + 3,
-                                  .founders = 3,
-                                  .homes = {VOTERS, VOTERS + 1, VOTERS + 2},
-                                  .min_size = scenario->cannot_shrink ? 3 : 1,
-                                  .max_size = 3,
-                                  .unit = 1,
-                                  .state = LAYOUT_PROTECTED,
-                                  .commits = scenario->commits,
-                                  .rebuild = RG__REBUILD__REBUILD_INIT,
-                                  .latency_us = 100,
-                                  .disk_us = 100,
-                                  .compute_us = 10 * MS});
+    run_start(
+        &(struct sim_setup){.voters = VOTERS,
+                            .daemons = VOTERS + 3,
+                            .founders = 3,
+                            .homes = {VOTERS, scenario->shares_a_node ? VOTERS : VOTERS + 1, VOTERS + 2},
+                            .min_size = scenario->cannot_shrink ? 3 : 1,
+                            .max_size = scenario->has_room ? 4 : 3,
+                            .buddies = scenario->buddies,
+                            .unit = 1,
+                            .state = LAYOUT_PROTECTED,
+                            .commits = scenario->commits,
+                            .rebuild = RG__REBUILD__REBUILD_INIT,
+                            .latency_us = 100,
+                            .disk_us = 100,
+                            .compute_us = 10 * MS});
     for (struct worker *worker = a; worker <= c; worker++)
         park(worker, BEGINNING);
     RUN_UNTIL(is_built(a) && is_built(b) && is_built(c));

@@ -19,8 +19,11 @@ static void draw_job(struct sim_setup *setup)
         setup->max_size = size;
     }
     setup->state = states[random_between(0, 4)];
-    bool may_commit_locally =
-        setup->state == LAYOUT_STATELESS || (setup->state == LAYOUT_PROTECTED && unit == 1);
+    setup->buddies = random_one_in(3);
+    if (setup->buddies)
+        setup->state = random_one_in(2) ? LAYOUT_CALLBACK_ONLY : LAYOUT_PROTECTED;
+    bool can_catch_up = setup->state == LAYOUT_STATELESS || (setup->state == LAYOUT_PROTECTED && unit == 1);
+    bool may_commit_locally = can_catch_up && !setup->buddies;
     setup->commits = may_commit_locally ? random_between(ALL_VOTED, MIXED_BY_MEMBER) : ALL_VOTED;
     setup->become_spare = random_one_in(2);
     setup->can_grow = !random_one_in(4);

@@ -45,6 +45,7 @@ struct sim_setup {
         uint32_t stride, size;
         uint64_t from_step; /* at which the application declares it */
     } splits[SIM_SPLITS_MAX];
+    bool buddies;             /* the job's option */
     bool become_spare;        /* the job's option */
     bool can_grow;            /* the backend can grow a communicator */
     Rg__Rebuild rebuild;      /* the job's option */
@@ -110,6 +111,12 @@ struct sim_communicator {
     bool aborted;
 };
 
+/* With buddies: the two ranks whose state a worker has. */
+struct sim_copies {
+    uint32_t epoch; /* of the view whose ranks they are; 0 if it has none */
+    int own, kept;
+};
+
 /* A member's process. */
 struct worker {
     struct wire_process process; /* first, so that an end leads to its worker */
@@ -151,6 +158,11 @@ struct worker {
     } state;
 
     struct {
+        struct sim_copies held;
+        struct sim_copies received; /* in a sync that it has prepared, until it takes the outcome */
+    } copies;
+
+    struct {
         struct timer timer;
         enum sim_builder_stage stage;
         uint64_t until_us;
@@ -184,7 +196,7 @@ struct worker {
     X(reconnects) X(restores) X(replacements) X(graceful_views) X(keeps) X(shrinks) X(grows) \
     X(subgroup_keeps) X(subgroup_shrinks) X(shrunk) X(evicted) X(drained) X(disbanded) X(refused_orders) \
     X(admissions) X(ranks_kept) X(spares_reborn) X(syncs) X(broken_syncs) X(waits) X(failed_groups) X(finished) X(events) \
-    X(unproven) X(gpu_refusals) X(rests) X(seconds) X(reservations)
+    X(unproven) X(gpu_refusals) X(rests) X(seconds) X(reservations) X(buddy_views) X(lost_copies)
 // clang-format on
 
 struct totals {
@@ -221,6 +233,12 @@ struct sim {
 
 extern struct sim sim;
 extern struct totals totals; /* over all runs */
+
+/* Whether the members at one position in their units have nothing in common. */
+static inline bool sim_replicates_nothing(void)
+{
+    return sim.setup.state == LAYOUT_STATELESS || sim.setup.state == LAYOUT_CALLBACK_ONLY;
+}
 
 /* run.c */
 
@@ -355,6 +373,13 @@ void history_drop(struct worker *worker);
 void history_see_vote(const struct worker *worker);
 void history_see_outcome(struct worker *worker, bool committed);
 void history_see_leave(const struct worker *worker);
+
+/* copies.c: what the workers hold in a job with buddies. */
+
+/* Checks the holders that the worker is told of, and gives the peers, as bits, that it gets copies from. */
+unsigned copies_start_sync(const struct worker *worker);
+void copies_see_vote(struct worker *worker);
+void copies_see_outcome(struct worker *worker, bool committed);
 
 /* scenarios.c */
 

@@ -106,6 +106,15 @@ static json_t *json_from_stall(const Rg__Stall *stall)
     return object;
 }
 
+static void put_buddy(json_t *object, const Rg__GroupStatus *group, size_t rank)
+{
+    const Rg__Member *member = group->members[rank];
+    int buddy = status_buddy_of(group, rank);
+    json_put(object, "buddy", buddy >= 0 ? json_integer(buddy) : json_null());
+    json_put(object, "buddy_on_same_node", json_boolean(status_buddy_shares_node(group, rank)));
+    json_put(object, "last_copies", json_from_ids(member->last_copies, member->n_last_copies));
+}
+
 static json_t *json_from_members(const Rg__GroupStatus *group)
 {
     bool has_ranks = group->state != RG__GROUP_STATUS__STATE__FORMING;
@@ -126,6 +135,8 @@ static json_t *json_from_members(const Rg__GroupStatus *group)
         json_put(object, "straggler", json_boolean(id_set_has(stragglers, member->id)));
         json_put(object, "leaving", json_boolean(id_set_has(leaving, member->id)));
         json_put(object, "catching_up", json_boolean(id_set_has(catching_up, member->id)));
+        if (status_has_buddies(group))
+            put_buddy(object, group, rank);
         json_append(members, object);
     }
     free(silent.ids);
@@ -187,6 +198,7 @@ static json_t *json_from_group(const Rg__GroupStatus *group)
     put_number(object, "min_size", settings->min_size);
     put_number(object, "max_size", settings_max_size(settings));
     put_number(object, "unit", settings_unit(settings));
+    json_put(object, "buddies", json_boolean(settings->buddies));
     put_number(object, "founders", settings->size);
     put_text(object, "backend", settings->backend);
     json_put(object, "stall", group->stall ? json_from_stall(group->stall) : json_null());

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "client/cli/errors.h"
+#include "client/cli/output/buddies.h"
 #include "client/cli/output/describe.h"
 #include "client/cli/output/fixed_text.h"
 #include "client/cli/output/fold.h"
@@ -195,6 +196,8 @@ static void print_changes(const struct cli_screen *screen, const Rg__GroupStatus
     const char *silent_note = "";
     if (group->state == RG__GROUP_STATUS__STATE__WAITING)
         silent_note = " (too few members would be left without them)";
+    if (group->state == RG__GROUP_STATUS__STATE__WAITING && status_has_buddies(group))
+        silent_note = " (some state would be lost without them)";
     if (group->awaits_newcomers && group->settings)
         screen_line(screen, "  waiting for: newcomers, for up to %s, since too few members are left",
                     duration_format(group->settings->newcomer_timeout_ms).text);
@@ -268,6 +271,7 @@ static void print_paragraph(const struct cli_screen *screen, const Rg__GroupStat
     if (group->stall)
         print_stall(screen, group->stall);
     print_changes(screen, group);
+    buddies_print_last_copies(screen, group);
     print_reservations(screen, group);
     print_busy(screen, group);
     print_stragglers(screen, group);
@@ -281,6 +285,7 @@ static void print_paragraph(const struct cli_screen *screen, const Rg__GroupStat
     }
     print_size(screen, group);
     placement_print_members(screen, group);
+    buddies_print_pairs(screen, group);
     placement_print_spares(screen, group);
     for (size_t i = 0; i < group->n_splits; i++)
         print_split(screen, group->splits[i]);

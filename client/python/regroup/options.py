@@ -49,7 +49,7 @@ class Options(TypedDict, total=False):
         stateless: A member needs nothing from the others to take a step.
         become_spare: Wait as a spare if this member's unit is broken up.
         buddies: Each rank has state of its own, of which its buddy in `View.buddies` keeps a copy. The
-            program does the copying, and needs a `sync` callback, which runs after each change of the members.
+            program does the copying, and needs a `sync` callback, which runs whenever the members change.
         wait_for_abort: How long a rebuild waits for the old communicator to be freed: half of
             `rebuild_timeout` if true, and not at all if false.
         rebuild: "shrink" shrinks the old communicator where possible, "init" always makes a new one, and

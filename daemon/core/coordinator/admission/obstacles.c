@@ -30,12 +30,18 @@ static bool compete_for_a_gpu(const struct spare *a, const struct spare *b)
            strcmp(a->candidate.node, b->candidate.node) == 0;
 }
 
-/* A ready spare that came earlier and has the same GPU, or NULL. */
+/* A spare that has the same GPU, and is ready and came earlier, or has the reservation that this one waits
+ * for. Otherwise NULL. */
 static const struct spare *find_rival(const struct coordinator *coordinator, const struct spare *spare)
 {
     for (const struct spare *other = TAILQ_FIRST(&coordinator->spares); other != spare;
          other = TAILQ_NEXT(other, link))
         if (other->candidate.layout != LAYOUT_UNDECLARED && compete_for_a_gpu(spare, other))
+            return other;
+    if (!spare->join->reserves || spare->candidate.is_reserved)
+        return NULL;
+    for (const struct spare *other = TAILQ_NEXT(spare, link); other; other = TAILQ_NEXT(other, link))
+        if (other->candidate.is_reserved && compete_for_a_gpu(spare, other))
             return other;
     return NULL;
 }

@@ -5,6 +5,7 @@
 
 #include "daemon/core/coordinator/detection/long_waits.h"
 #include "daemon/core/coordinator/model/effects.h"
+#include "daemon/core/coordinator/planner/forecast.h"
 
 struct stall hangs_survey(const struct coordinator *coordinator, const struct group_state *group)
 {
@@ -73,6 +74,21 @@ static bool all_have_sent_positions_since(const struct group_state *group, uint6
     return true;
 }
 
+/* To exclude a member with a last copy fails the group. So it gets rebuild_timeout more, as the silent do. */
+static bool waits_for_a_last_copy(const struct group_state *group, const struct stall *stall)
+{
+    const Rg__Settings *settings = group->view->settings;
+    if (!settings->buddies ||
+        stall->waited_ms >= (uint64_t)settings->stall_timeout_ms + settings->rebuild_timeout_ms)
+        return false;
+    bool *is_hung = allocate(group->size, sizeof *is_hung);
+    for (size_t rank = 0; rank < group->size; rank++)
+        is_hung[rank] = stall_finds_hung(stall, rank);
+    bool waits = forecast_loses_a_last_copy(group->view, &group->reports, is_hung);
+    free(is_hung);
+    return waits;
+}
+
 /* A node that is out of touch may hold the very news that ends the wait. So each verdict needs positions from
  * every node that are younger than the moment at which the stall was found overdue. */
 static void judge_overdue_stall(struct coordinator *coordinator, struct group_state *group,
@@ -102,7 +118,7 @@ void hangs_tick(struct coordinator *coordinator, struct group_state *group, bool
     group->hangs.is_logged = is_notable;
 
     bool is_overdue = !stall.is_excused && stall.waited_ms >= group->view->settings->stall_timeout_ms;
-    if (is_overdue && !was_out_of_touch)
+    if (is_overdue && !was_out_of_touch && !waits_for_a_last_copy(group, &stall))
         judge_overdue_stall(coordinator, group, &stall);
     else
         group->hangs.overdue_us = 0;

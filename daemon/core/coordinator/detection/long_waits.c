@@ -150,8 +150,12 @@ static void describe_build(const struct group_state *group, char text[TEXT_BYTES
 
 static void describe_sync(const struct group_state *group, char text[TEXT_BYTES_MAX])
 {
-    append(text, "for the state to reach ");
-    append_members(text, group, is_catching_up);
+    if (find_member(group, is_catching_up) >= 0) {
+        append(text, "for the state to reach ");
+        append_members(text, group, is_catching_up);
+    } else {
+        append(text, "for the buddies to restore their copies");
+    }
     if (find_member(group, has_not_begun) < 0)
         return;
     append(text, ", which needs a begin from ");

@@ -151,7 +151,7 @@ static void ask_for_rebuild(const struct stall *stall, struct view_reports *repo
     view_reports_note_trouble(reports, RG__TROUBLE__TROUBLE_STALL, detail);
 }
 
-static bool is_hung(const struct stall *stall, size_t rank)
+bool stall_finds_hung(const struct stall *stall, size_t rank)
 {
     return is_awaited(stall, rank) && still_ms(stall, rank) >= stall->view->settings->stall_timeout_ms;
 }
@@ -166,7 +166,7 @@ bool stall_judge(const struct stall *stall, struct view_reports *reports)
     for (size_t rank = 0; rank < stall->view->n_members; rank++) {
         if (is_awaited(stall, rank))
             awaited_count++;
-        if (is_hung(stall, rank))
+        if (stall_finds_hung(stall, rank))
             hung_count++;
     }
 
@@ -180,7 +180,7 @@ bool stall_judge(const struct stall *stall, struct view_reports *reports)
     if (hung_count == 0)
         ask_for_rebuild(stall, reports);
     for (size_t rank = 0; rank < stall->view->n_members; rank++)
-        if (is_hung(stall, rank))
+        if (stall_finds_hung(stall, rank))
             accuse_as_hung(stall, rank, reports);
     return true;
 }

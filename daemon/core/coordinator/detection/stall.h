@@ -33,4 +33,7 @@ size_t stall_describe(const struct stall *stall, uint32_t *ids, char summary[TEX
  * leads to a rebuild. Returns whether it did either. */
 bool stall_judge(const struct stall *stall, struct view_reports *reports);
 
+/* Whether the others wait for the member of this rank, which has not moved for stall_timeout. */
+bool stall_finds_hung(const struct stall *stall, size_t rank);
+
 #endif

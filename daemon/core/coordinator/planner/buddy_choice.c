@@ -202,6 +202,7 @@ static void splice_in_loners(const struct rank_map *map, int *buddies)
 /* A breadth-first search for a cycle of ranks in which each takes over the next one's buddy. */
 struct exchange_search {
     const struct rank_map *map;
+    int crowded_node;
     int *buddies;
     int *kept_by;      /* by rank: the one whose buddy it is */
     int *queue;        /* of the ranks that would need another buddy */
@@ -210,12 +211,24 @@ struct exchange_search {
     long steps;
 };
 
+/* The node that has more than half of the members, or -1. */
+static int find_crowded_node(const struct rank_map *map)
+{
+    for (int node = 0; node < map->node_count; node++)
+        if (2 * size_of_node(map, node) > map->size)
+            return node;
+    return -1;
+}
+
+/* The most copies leave a crowded node exactly if no pair passes it by. Without one, all can leave theirs. */
 static bool may_take(const struct exchange_search *search, int rank, int buddy)
 {
     const struct rank_map *map = search->map;
-    bool loses_its_other_node =
-        share_a_node(map, rank, buddy) && !share_a_node(map, rank, search->buddies[rank]);
-    return !share_a_unit(map, rank, buddy) && !loses_its_other_node;
+    if (share_a_unit(map, rank, buddy))
+        return false;
+    if (search->crowded_node < 0)
+        return !share_a_node(map, rank, buddy);
+    return map->node_of[rank] == search->crowded_node || map->node_of[buddy] == search->crowded_node;
 }
 
 /* last takes the buddy of start, and each rank on the way back to start takes that of the one it displaced.
@@ -265,6 +278,7 @@ static void part_units(const struct rank_map *map, int *buddies)
 {
     struct exchange_search search = {
         .map = map,
+        .crowded_node = find_crowded_node(map),
         .buddies = buddies,
         .kept_by = allocate((size_t)map->size, sizeof(int)),
         .queue = allocate((size_t)map->size, sizeof(int)),

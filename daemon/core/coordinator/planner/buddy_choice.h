@@ -6,9 +6,9 @@
  * 3. Few pairs of nodes hold both a state and its copy, since the loss of such a pair is fatal.
  * 4. The existing pairs stay, so that few copies move.
  *
- * The first is met exactly. So is the second if all can be on other nodes and in other units at once, within
- * a bound on the work. On one node the buddy is simply the same position in the next unit, or with one unit
- * the next rank. It takes time in proportion to n log n, apart from that bounded search. */
+ * The first is met exactly. So is the second if it can be for all ranks, within a bound on the work. On one
+ * node the buddy is simply the same position in the next unit, or with one unit the next
+ * rank. It takes time in proportion to n log n, apart from that bounded search. */
 #ifndef DAEMON_CORE_COORDINATOR_PLANNER_BUDDY_CHOICE_H
 #define DAEMON_CORE_COORDINATOR_PLANNER_BUDDY_CHOICE_H
 

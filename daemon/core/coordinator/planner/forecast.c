@@ -56,6 +56,28 @@ struct next_membership forecast_membership(const Rg__View *view, const struct vi
     return membership_if(view, reports, THE_SILENT_GO);
 }
 
+struct copies forecast_copies(const Rg__View *view, const struct view_reports *reports)
+{
+    return assume_copies(view, reports, THE_SILENT_RETURN);
+}
+
+bool forecast_loses_a_last_copy(const Rg__View *view, const struct view_reports *reports,
+                                const bool *is_going)
+{
+    struct copies copies = forecast_copies(view, reports);
+    bool *is_out = allocate(view->n_members, sizeof *is_out);
+    for (size_t rank = 0; rank < view->n_members; rank++)
+        is_out[rank] = reports->members[rank].rule != RG__RULE__RULE_NONE;
+    bool is_lost_already = copies_find_lost(&copies, is_out).count > 0;
+    for (size_t rank = 0; rank < view->n_members; rank++)
+        if (is_going[rank])
+            is_out[rank] = true;
+    bool loses = !is_lost_already && copies_find_lost(&copies, is_out).count > 0;
+    free(is_out);
+    copies_free(&copies);
+    return loses;
+}
+
 static size_t count_silent(const Rg__View *view, const struct view_reports *reports)
 {
     size_t count = 0;

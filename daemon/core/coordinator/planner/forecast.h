@@ -13,6 +13,14 @@ bool forecast_needs_next_view(const Rg__View *view, const struct view_reports *r
  * silent. Such a group waits, for as long as their return would help. */
 bool forecast_waits_for_the_silent(const Rg__View *view, const struct view_reports *reports);
 
+/* With buddies: whether some rank's state, which is not lost yet, would be with these members and the
+ * accused. is_going is by rank. */
+bool forecast_loses_a_last_copy(const Rg__View *view, const struct view_reports *reports,
+                                const bool *is_going);
+
+/* Who holds each rank's state at present, as far as is known. The caller frees it. */
+struct copies forecast_copies(const Rg__View *view, const struct view_reports *reports);
+
 /* The membership that a recovery would have now. The caller frees it. */
 struct next_membership forecast_membership(const Rg__View *view, const struct view_reports *reports);
 

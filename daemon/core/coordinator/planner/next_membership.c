@@ -84,46 +84,95 @@ static void assign_fates(struct next_membership *membership)
     }
 }
 
-static bool any_position_is_protected(const uint64_t *layouts, uint32_t unit)
+static bool is_let_go(const struct next_membership *membership, size_t rank)
 {
-    for (uint32_t unit_position = 0; unit_position < unit; unit_position++)
-        if (layouts[unit_position] != LAYOUT_UNDECLARED && layouts[unit_position] != LAYOUT_CALLBACK_ONLY)
-            return true;
-    return false;
+    enum member_fate fate = membership->fates[rank];
+    return fate == FATE_REMOVED || fate == FATE_DISBANDED || membership->is_postponed[rank];
 }
 
-/* With buddies, only protected memory counts as replicated by position. A position whose members have gone
- * with their layouts is taken to be like the others, and the sync checks that. */
-static bool replicates_nothing(const Rg__View *view, uint64_t layout, bool any_is_protected)
+/* With buddies, only protected memory counts as replicated by position. A position whose members have failed
+ * before their layouts were known is taken to be like the others, and the sync checks that. Nobody is let go
+ * on such a guess. A newcomer's layout is no evidence, since it may be wrong. */
+static void mark_unprotected_positions(const struct next_membership *membership, bool *needs_no_holder)
 {
-    if (!view->settings->buddies)
-        return layout == LAYOUT_STATELESS;
-    return layout == LAYOUT_CALLBACK_ONLY || (layout == LAYOUT_UNDECLARED && !any_is_protected);
+    const Rg__View *view = membership->view;
+    uint32_t unit = settings_unit(view->settings);
+    bool may_guess = true;
+    for (size_t rank = 0; rank < view->n_members; rank++) {
+        uint64_t layout = membership->reports->members[rank].layout;
+        if (!membership->health[rank].holds_state)
+            continue;
+        if (layout == LAYOUT_CALLBACK_ONLY)
+            needs_no_holder[view->members[rank]->place % unit] = true;
+        else if (layout != LAYOUT_UNDECLARED || is_let_go(membership, rank))
+            may_guess = false;
+    }
+    for (uint32_t unit_position = 0; unit_position < unit && may_guess; unit_position++)
+        needs_no_holder[unit_position] = true;
 }
 
-/* Rule 8. A position that replicates nothing needs only the step, which any holder can pass on. */
+/* Rule 8: the first position that has replicated state and no holder, or -1. A position that replicates
+ * nothing needs only the step, which any holder can pass on. */
+static int32_t find_position_without(const struct next_membership *membership, const uint64_t *layouts,
+                                     const bool *is_held)
+{
+    uint32_t unit = settings_unit(membership->view->settings);
+    bool *needs_no_holder = allocate(unit, sizeof *needs_no_holder);
+    bool any_is_held = false;
+    for (uint32_t unit_position = 0; unit_position < unit; unit_position++) {
+        needs_no_holder[unit_position] = layouts[unit_position] == LAYOUT_STATELESS;
+        if (is_held[unit_position])
+            any_is_held = true;
+    }
+    if (membership->view->settings->buddies)
+        mark_unprotected_positions(membership, needs_no_holder);
+
+    int32_t lost = -1;
+    for (uint32_t unit_position = 0; unit_position < unit && lost < 0; unit_position++)
+        if (!is_held[unit_position] && !(any_is_held && needs_no_holder[unit_position]))
+            lost = (int32_t)unit_position;
+    free(needs_no_holder);
+    return lost;
+}
+
 static int32_t find_lost_unit_position(const struct next_membership *membership, const uint64_t *layouts)
 {
     const Rg__View *view = membership->view;
     uint32_t unit = settings_unit(view->settings);
     bool *is_held = allocate(unit, sizeof *is_held);
-    bool any_is_held = false;
-    for (size_t rank = 0; rank < view->n_members; rank++) {
-        if (membership->fates[rank] == FATE_STAYS && membership->health[rank].holds_state) {
+    for (size_t rank = 0; rank < view->n_members; rank++)
+        if (membership->fates[rank] == FATE_STAYS && membership->health[rank].holds_state)
             is_held[view->members[rank]->place % unit] = true;
-            any_is_held = true;
-        }
-    }
-    bool any_is_protected = any_position_is_protected(layouts, unit);
-    int32_t lost = -1;
-    for (uint32_t unit_position = 0; unit_position < unit && lost < 0; unit_position++) {
-        bool needs_no_holder =
-            any_is_held && replicates_nothing(view, layouts[unit_position], any_is_protected);
-        if (!is_held[unit_position] && !needs_no_holder)
-            lost = (int32_t)unit_position;
-    }
+    int32_t lost = find_position_without(membership, layouts, is_held);
     free(is_held);
     return lost;
+}
+
+/* Whether the members that are to stay for good could take all of the state over from the postponed. */
+static bool has_heirs(const struct next_membership *membership, const uint64_t *layouts)
+{
+    const Rg__View *view = membership->view;
+    uint32_t unit = settings_unit(view->settings);
+    bool *has_heir = allocate(unit, sizeof *has_heir);
+    for (size_t rank = 0; rank < view->n_members; rank++)
+        if (membership->fates[rank] == FATE_STAYS && !membership->is_postponed[rank])
+            has_heir[view->members[rank]->place % unit] = true;
+    for (size_t i = 0; i < membership->placement_count; i++)
+        has_heir[membership->placements[i].place % unit] = true;
+    bool all_have_one = find_position_without(membership, layouts, has_heir) < 0;
+    free(has_heir);
+    return all_have_one;
+}
+
+/* Whether the removals that it postpones, if any, can follow later: a sync comes first, and somebody is there
+ * to receive what they hold. */
+static bool stages_lead_on(const struct next_membership *membership, const uint64_t *layouts)
+{
+    if (membership->postponed_count == 0)
+        return true;
+    size_t staying = membership->size - membership->placement_count;
+    bool a_sync_follows = membership->copies->are_owed || staying < membership->view->n_members;
+    return a_sync_follows && has_heirs(membership, layouts);
 }
 
 /* Completes a membership that has its inputs and its two scopes. */
@@ -142,6 +191,7 @@ static struct next_membership work_out(struct next_membership membership, struct
     membership.lost_unit_position = find_lost_unit_position(&membership, layouts);
     bool *is_going = list_going(&membership);
     membership.lost_copies = copies_find_lost(membership.copies, is_going);
+    membership.is_dead_end = !stages_lead_on(&membership, layouts);
     membership.is_viable = !next_membership_loses_state(&membership) &&
                            membership.size == membership.whole_size &&
                            membership.size >= membership.view->settings->min_size;
@@ -169,7 +219,7 @@ static bool try_scopes(struct next_membership inputs, bool admits_spares, struct
     for (int by_unit = false; by_unit <= may_stage_by_unit; by_unit++) {
         inputs.stages_by_unit = by_unit;
         struct next_membership membership = work_out(inputs, policy);
-        if (membership.is_viable && staging_leads_on(&membership)) {
+        if (membership.is_viable && !membership.is_dead_end) {
             *found = membership;
             return true;
         }
@@ -232,11 +282,14 @@ struct next_membership next_membership_choose(const Rg__View *view, const struct
     size_t held_back = count_held_back(&chosen);
     if (held_back == 0 || !view_reports_allow_newcomers(view, reports))
         return chosen;
+    /* Replacements for the first stage have not come, and the group can still go on with the rest. */
+    if (reports->newcomers_overdue && chosen.is_viable)
+        return chosen;
 
     /* A launcher starts a replacement only once a member has gone, so the operator's removals come first. */
     for (int vacating = VACATING_THE_DRAINED_TOO; vacating > VACATING_NOBODY; vacating--) {
         struct next_membership vacated = vacate(inputs, vacating);
-        if (!next_membership_loses_state(&vacated) && staging_leads_on(&vacated) &&
+        if (!next_membership_loses_state(&vacated) && !vacated.is_dead_end &&
             count_held_back(&vacated) < held_back) {
             next_membership_free(&chosen);
             return vacated;

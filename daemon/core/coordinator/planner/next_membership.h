@@ -53,7 +53,8 @@ struct next_membership {
     size_t postponed_count;
     int32_t lost_unit_position; /* the first whose replicated state nobody holds; or -1 */
     struct lost_copies lost_copies;
-    bool is_viable; /* it has only whole units, min_size members, and all of the state */
+    bool is_dead_end; /* it postpones removals that no later stage could carry out */
+    bool is_viable;   /* it has only whole units, min_size members, and all of the state */
 };
 
 /* Grants as many of the pending changes as leave the membership viable. If none is viable, the result only

@@ -101,13 +101,3 @@ void staging_postpone_removals(struct next_membership *membership)
     free(stage.own_pair);
     free(stage.kept_pair);
 }
-
-bool staging_leads_on(const struct next_membership *membership)
-{
-    if (membership->postponed_count == 0)
-        return true;
-    size_t staying = membership->size - membership->placement_count;
-    bool a_sync_follows = membership->copies->are_owed || staying < membership->view->n_members;
-    bool somebody_can_take_over = membership->size > membership->postponed_count;
-    return a_sync_follows && somebody_can_take_over;
-}

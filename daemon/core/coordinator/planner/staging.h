@@ -9,7 +9,4 @@
  * without, and counts them. Those of lower ranks go first. */
 void staging_postpone_removals(struct next_membership *membership);
 
-/* For a complete membership: whether the removals that it postpones, if any, can follow later. */
-bool staging_leads_on(const struct next_membership *membership);
-
 #endif

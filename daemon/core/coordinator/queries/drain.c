@@ -154,7 +154,10 @@ static void check_members(const struct coordinator *coordinator, const char *nod
         snprintf(members, sizeof members, "group %s of user %" PRIu32 " has %" PRIu32 " member%s there",
                  group->view->name, group->view->uid, there->member_count,
                  there->member_count == 1 ? "" : "s");
-        if (group->changes.blocker)
+        /* Each stage of a drain starts a view, whose members' layouts are known only once it is built. */
+        if (group->changes.blocker && group->view->settings->buddies && group->build.state == BUILD_RUNNING)
+            add_blocker(blockers, PASSING, "%s, and is rebuilding", members);
+        else if (group->changes.blocker)
             add_blocker(blockers, LASTING, "%s, and %s", members, group->changes.blocker);
         else if (group->changes.are_staged)
             add_blocker(blockers, PASSING,

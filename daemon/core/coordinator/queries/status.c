@@ -12,7 +12,8 @@
 
 enum { DEPARTURES_MAX = 64 };
 
-/* A status owns its arrays, its spares and its reservations, and borrows the rest. */
+/* A status owns its arrays, its spares, its reservations and the members that list last copies. It borrows
+ * the rest. */
 static Rg__GroupStatus *new_status(char *name, Rg__Settings *settings, size_t member_count)
 {
     Rg__GroupStatus *status = allocate(1, sizeof *status);
@@ -29,6 +30,9 @@ static Rg__GroupStatus *new_status(char *name, Rg__Settings *settings, size_t me
 
 static void free_status(Rg__GroupStatus *status)
 {
+    for (size_t rank = 0; rank < status->n_members; rank++)
+        if (status->members[rank]->n_last_copies > 0)
+            message_free(status->members[rank]);
     free(status->members);
     free(status->silent);
     free(status->leaving);
@@ -77,6 +81,38 @@ static void add_members(Rg__GroupStatus *status, const struct group_state *group
         if (!group->reports.synced && !view_is_held_by(view, member))
             status->catching_up[status->n_catching_up++] = member->id;
     }
+}
+
+static void add_last_copy(Rg__Member **listed, uint32_t previous_rank)
+{
+    if ((*listed)->n_last_copies == 0)
+        *listed = message_clone(&(*listed)->base);
+    Rg__Member *member = *listed;
+    member->last_copies =
+        reallocate(member->last_copies, member->n_last_copies + 1, sizeof *member->last_copies);
+    member->last_copies[member->n_last_copies++] = previous_rank;
+}
+
+/* A silent member may yet return, so it counts as there. */
+static bool is_there(const struct group_state *group, struct state_holder holder)
+{
+    if (holder.rank < 0)
+        return false;
+    const struct member_report *member = &group->reports.members[holder.rank];
+    return !member->rule || member_report_is_silent(member);
+}
+
+static void add_last_copies(Rg__GroupStatus *status, const struct group_state *group)
+{
+    struct copies copies = forecast_copies(group->view, &group->reports);
+    for (uint32_t rank = 0; rank < copies.count; rank++) {
+        struct holder_pair pair = copies.pairs[rank];
+        bool has_own = is_there(group, pair.own);
+        bool has_copy = is_there(group, pair.buddy) && pair.buddy.rank != pair.own.rank;
+        if (has_own != has_copy)
+            add_last_copy(&status->members[has_own ? pair.own.rank : pair.buddy.rank], rank);
+    }
+    copies_free(&copies);
 }
 
 static void add_spares(const struct coordinator *coordinator, Rg__GroupStatus *status,
@@ -141,6 +177,7 @@ static Rg__GroupStatus *describe_running(const struct coordinator *coordinator,
     status->n_splits = view->n_splits;
     status->awaits_newcomers = view->awaits_newcomers;
     add_members(status, group);
+    add_last_copies(status, group);
     add_spares(coordinator, status, &group->reports.pending);
     add_history(status, &coordinator->inputs.state->history, stored);
     stragglers_add_to_status(coordinator, group, status);
