@@ -2,6 +2,7 @@
 #include "client/lib/group.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -12,12 +13,15 @@ regroup_group *group_create(void)
     if (!group)
         return NULL;
     pthread_mutex_init(&group->lock, NULL);
+    pthread_cond_init(&group->opener.wakeup, NULL);
     group->page_fd = -1;
     group->link.channel.fd = -1;
     group->view_ready.fd = -1;
     group->step_over.fd = -1;
     group->build_cancelled.fd = -1;
+    group->store_backlog.fd = -1;
     group->shown_handles = group->handles[0];
+    transfers_init(&group->transfers);
     return group;
 }
 
@@ -55,7 +59,18 @@ static bool make_page(regroup_group *group)
 bool group_open_descriptors(regroup_group *group)
 {
     return make_page(group) && poll_flag_open(&group->view_ready) && poll_flag_open(&group->step_over) &&
-           poll_flag_open(&group->build_cancelled);
+           poll_flag_open(&group->build_cancelled) && poll_flag_open(&group->store_backlog);
+}
+
+int group_start_thread(regroup_group *group, pthread_t *thread, void *(*run)(void *group))
+{
+    /* The thread inherits the mask. */
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int error = pthread_create(thread, NULL, run, group);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return error;
 }
 
 void group_free(regroup_group *group)
@@ -68,10 +83,14 @@ void group_free(regroup_group *group)
     poll_flag_close(&group->view_ready);
     poll_flag_close(&group->step_over);
     poll_flag_close(&group->build_cancelled);
+    poll_flag_close(&group->store_backlog);
+    poll_flag_close(&group->transfers.wakeup);
     member_free(&group->member);
+    listed_forget_view(group);
     app_view_free(group->built);
     app_view_free(group->shown);
     free(group->protected_state.regions);
+    pthread_cond_destroy(&group->opener.wakeup);
     pthread_mutex_destroy(&group->lock);
     free(group);
 }
@@ -113,6 +132,19 @@ regroup_result group_check_caller(regroup_group *group, const char *call)
             regroup_fail(REGROUP_INVALID, "%s was called inside a collective or an open NCCL group", call);
     group_unlock_quietly(group);
     return result;
+}
+
+regroup_result group_check_view(const regroup_view *view, const char *call)
+{
+    const regroup_group *group = group_of_view(view);
+    regroup_result result = group_check_handle(group, call);
+    if (result)
+        return result;
+    if (!operation_knows_view(group, view) || view_handle_of(view)->slot != GROUP_SLOT)
+        return regroup_fail(
+            REGROUP_INVALID,
+            "%s needs the view that regroup_begin returned, and not a subgroup's or a callback's", call);
+    return REGROUP_OK;
 }
 
 const struct app_view *group_current_view(const regroup_group *group)
