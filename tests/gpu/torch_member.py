@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import json
+import logging
 import os
 import signal
 import sys
@@ -15,6 +16,7 @@ import torch
 import torch._dynamo  # noqa: F401  DDP would import it in each member, which takes seconds
 import torch.distributed as dist
 import torch_collectives
+from harness import sharded_jobs
 from torch import nn
 
 SAMPLES, BATCH, EPOCHS = 70, 12, 2
@@ -227,6 +229,30 @@ def differ(member):
     except regroup.Failed as failure:
         member.record(failure=str(failure))
     dist.destroy_process_group()
+
+
+def train_sharded(member):
+    """The kind "clamped" is FSDP2 with a change to the parameters while their copy is under way."""
+    kind = member.mode["kind"]
+
+    def watch(script, step):
+        if os.environ["REGROUP_MIN_SIZE"] != "4":
+            member.record(step=step, size=script.size, whole=script.digest(whole=True))
+        if kind == "clamped":
+            for parameter in script.model.parameters():
+                parameter._local_tensor.data.mul_(0.99)
+
+    logging.basicConfig(level=logging.INFO)
+    rank, digest = sharded_jobs.train(
+        kind,
+        steps=10,
+        faults=sharded_jobs.Faults(member.mode["folder"], member.mode["plan"]),
+        note=lambda _, step: member.record(resumed=step),
+        backend="nccl",
+        watch=watch,
+        device_id=int(os.environ["WORKER_DEVICE"]),
+    )
+    member.record(rank=rank, digest=digest)
 
 
 def main(scenario, options):

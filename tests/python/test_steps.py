@@ -526,7 +526,7 @@ def test_a_scripts_own_exception_passes_on_and_is_the_evidence(lab, daemon):
     assert job[1].wait() == 1 and "a bug of the script's" in job[1].log()
     assert job[0].result() == 1
     (event,) = daemon.events("excluded")
-    assert "a bug of the script's" in event["evidence"]
+    assert "a bug of the script's" in event["detail"]
 
 
 def make_wrong_calls():

@@ -93,7 +93,7 @@ class LoaderPosition:
             self._to_resume = None
         if state is None:
             generators = {"start": self._rngs.get_states_by_name()}
-            new_pass = _Pass(stock.__iter__(self._loader), self._rngs, generators)
+            new_pass = _Pass(self._loader, stock.__iter__(self._loader), self._rngs, generators)
         else:
             new_pass = self._resume_pass(stock, state)
         new_pass.is_read_ahead = bool(self._batches_ahead) or self._is_before_first_step
@@ -119,7 +119,13 @@ class LoaderPosition:
             else:
                 sampler = _Wrapped(internals.index_sampler_of(self._loader), skip)
                 batches = stock.__iter__(internals.with_index_sampler(self._loader, sampler))
-        resumed = _Pass(batches, self._rngs, generators)
+
+        def unless_only_looked_at() -> Iterator[Any]:
+            """The resumed pass may have no batch left, and a script that looks at one expects one."""
+            is_look = self._is_before_first_step and state["ahead"] == 0
+            yield from stock.__iter__(self._loader) if is_look else batches
+
+        resumed = _Pass(self._loader, unless_only_looked_at(), self._rngs, generators)
         resumed.batches = done
         if state["ahead"] == 1:
             resumed.states_for_next_batch = generators.get("latest batch")
@@ -134,12 +140,13 @@ class _Pass:
         generators: Their states at the moments of this pass that a resume must repeat.
     """
 
-    def __init__(self, source: Iterator[Any], rngs: Rngs, generators: dict[str, States]) -> None:
+    def __init__(self, loader: DataLoader[Any], source: Iterator[Any], rngs: Rngs, generators: dict[str, States]) -> None:
         self.batches = 0
         self.generators = generators
         self.is_over = False
         self.is_read_ahead = False
         self.states_for_next_batch: States | None = None
+        self._loader = loader
         self._source = source
         self._rngs = rngs
 
@@ -147,7 +154,7 @@ class _Pass:
         return self
 
     def __len__(self) -> int:
-        return len(self._source)  # type: ignore[arg-type]
+        return len(self._loader)
 
     def __next__(self) -> Any:
         if self.states_for_next_batch is not None:  # the first commit then sets the generators of the step
