@@ -14,6 +14,7 @@ from torch_job import Job
 pytestmark = [pytest.mark.gpu_suite]
 
 SAMPLES, STEPS = 70, 12  # as torch_member.py trains
+MIXED_BACKEND = "cpu:gloo,cuda:nccl"
 
 every_transport = pytest.mark.parametrize("transport", transports.NCCL)
 
@@ -236,3 +237,71 @@ def test_collectives_that_do_not_match_name_the_member(lab, daemon, transport, m
         failure = member.history("failure")[0]["failure"]
         assert f"member 1 {words}" in failure and "called ncclAllReduce(1 float32, sum)" in failure
     assert not daemon.events("rebuilding")
+
+
+RANKS_STAY = {"REGROUP_STATELESS": 1, "REGROUP_MIN_SIZE": 4}
+
+
+def test_subgroups_connect_again_after_a_replacement(lab, daemon, transport):
+    traps = {2: ["step 1"]}
+    job = Job(lab, daemon, transport, "lasting_groups", traps=traps, env=RANKS_STAY, backend=MIXED_BACKEND)
+    kill_once_awaited(job, 2)
+    newcomer = job.start(2, {"REGROUP_NEWCOMER": 1}, backend=MIXED_BACKEND)
+    job.finish()
+    for rank, member in enumerate([job[0], job[1], newcomer, job[3]]):
+        expected = {
+            "backends": [MIXED_BACKEND, "nccl", "gloo"],
+            "row": [11, 1100][rank // 2],
+            "column": [101, 1010][rank % 2],
+            "chain": [0, 1, 11, 111][rank],
+            "side": 1111,
+            "objects": [0, 1, 2, 3],
+            "default on the host": 1111,
+            "default": 1111,
+        }
+        assert member.history("sums") == [{"sums": expected}] * (1 if member is newcomer else 2)
+
+
+def test_a_failure_interrupts_a_gloo_side_group_and_the_commit_waits_for_it(lab, transport):
+    """A frozen member closes no link, so only regroup can end the wait."""
+    daemon = lab.daemon(silence_timeout="5s", kill_excluded="false")
+    job = Job(lab, daemon, transport, "wait_in_side_group", 3, {2: ["step 2"]}, {"REGROUP_STATELESS": 1})
+    job.alive.remove(job[2])
+    job.finish()
+    assert [step["total"] for step in job[0].history("total")] == [3, 3, 2]
+
+
+def test_a_member_that_hangs_before_a_gloo_side_group_is_blamed(lab, daemon, transport):
+    env = {"REGROUP_STATELESS": 1, "REGROUP_STALL_TIMEOUT": "5s"}
+    job = Job(lab, daemon, transport, "hang_before_side_group", 3, env=env)
+    job.alive.remove(job[2])
+    job.finish()
+    assert job.exclusions() == [(2, "hung")]
+
+
+def test_an_object_collective_raises_before_it_uses_garbage(lab, daemon, transport):
+    job = Job(lab, daemon, transport, "gather_objects", 3, {2: ["step 1"]}, {"REGROUP_STATELESS": 1})
+    kill_once_awaited(job, 2)
+    job.finish()
+    assert [member.history("error") for member in job.alive] == [[{"error": "Interrupted"}]] * 2
+
+
+def test_shrink_group_on_a_subgroup_and_on_the_default_group(lab, daemon, transport):
+    job = Job(lab, daemon, transport, "shrink_groups", 3, env={"REGROUP_STATELESS": 1})
+    job.finish()
+    totals = [[step["total"] for step in member.history("total")] for member in job.all]
+    assert totals == [[None, 11], [110], [110, 11]]
+
+
+@pytest.mark.parametrize("mode", ["ddp", "fsdp", "hsdp"])
+def test_stock_models_start_again_after_a_kill_in_the_backward_pass(lab, daemon, transport, mode):
+    job = Job(lab, daemon, transport, "restart_sharded", traps={1: ["backward 1"]}, env=RANKS_STAY, mode=mode)
+    kill_once_awaited(job, 1)
+    job.start(1, {"REGROUP_NEWCOMER": 1}, mode=mode)
+    job.finish()
+    digests = [step["digest"] for member in job.alive for step in member.history("digest")]
+    assert len(digests) == 8 and len(set(digests)) == 1
+    assert [len(member.history("interrupted")) for member in job.alive] == [1, 1, 1, 0]
+    for member in job.alive:
+        assert not any(step["parameters_left"] for step in member.history("parameters_left"))
+    assert len({member.history("memory_left")[0]["memory_left"] for member in job.alive}) == 1

@@ -118,7 +118,7 @@ class Member:
 
 
 class Job:
-    """The members of one group, each of which runs the function of torch_member.py that `scenario` names."""
+    """The members of one group, each of which runs the function that `scenario` names."""
 
     def __init__(self, lab, daemon, transport, scenario, size=4, traps=None, env=None, **options):
         """traps gives single members the points in their script at which to freeze, by id."""

@@ -15,6 +15,7 @@ import torch
 import torch._dynamo  # noqa: F401  DDP would import it in each member, which takes seconds
 import torch.distributed as dist
 import torch_collectives
+import torch_subgroups
 from torch import nn
 
 SAMPLES, BATCH, EPOCHS = 70, 12, 2
@@ -238,7 +239,7 @@ def main(scenario, options):
         ctypes.CDLL(None).hostcuda_attach()
         kernels = HostKernels()
     with kernels:
-        globals()[scenario](Member(**options))
+        (globals().get(scenario) or getattr(torch_subgroups, scenario))(Member(**options))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from regroup.torch import pytorch_private
 from regroup.torch.gloo_group import GlooGroup
 from regroup.torch.gloo_operations import ThreadedOperation
 
@@ -44,12 +43,18 @@ class TimedBarrier(ThreadedOperation):
         self._ends_at = time.monotonic() + deadline.timeout.total_seconds()
         self._tag = tag
         self._lock = threading.Lock()
-        self._arrived: list[int] = []
         self._has_passed: bool | None = None  # None until rank 0 has decided
+        self._missing: list[int] = []
         self._answers: list[dist.Work] = []
-        if self._rank == _ROOT and deadline.timeout <= timedelta(0):
-            self._has_passed = False
-        super().__init__(self._collect if self._rank == _ROOT else self._attend)
+        if self._rank != _ROOT:
+            super().__init__(self._attend)
+            return
+        # Gloo tells of a receive's end only in a wait, but these flags show who has come at any time.
+        self._has_come = {rank: _make_flag(False) for rank in range(1, self._size)}
+        arrivals = [group.call("recv", [flag], rank, tag) for rank, flag in self._has_come.items()]
+        if deadline.timeout <= timedelta(0):
+            self._decide(has_passed=False)
+        super().__init__(lambda: self._collect(arrivals))
 
     def timeout_error(self) -> RuntimeError | None:
         """Gives up if the time is over. Gives the error for the caller once the barrier has failed."""
@@ -68,29 +73,22 @@ class TimedBarrier(ThreadedOperation):
         answer.wait()
         self._has_passed = bool(verdict)
 
-    def _collect(self) -> None:
-        for _ in range(self._size - 1):
-            arrival = self._group.call("recv_anysource", [_make_flag(False)], self._tag)
+    def _collect(self, arrivals: list[dist.Work]) -> None:
+        for arrival in arrivals:
             arrival.wait()
-            with self._lock:
-                rank = pytorch_private.source_rank_of(arrival)
-                if self._has_passed is None:
-                    self._arrived.append(rank)
-                else:
-                    self._answer(rank)
         self._decide(has_passed=True)
         for answer in self._answers:
             answer.wait()
 
     def _decide(self, *, has_passed: bool) -> None:
+        """A member that comes later still gets the answer."""
         with self._lock:
-            if self._has_passed is None:
-                self._has_passed = has_passed
-                for rank in self._arrived:
-                    self._answer(rank)
-
-    def _answer(self, rank: int) -> None:
-        self._answers.append(self._group.call("send", [_make_flag(bool(self._has_passed))], rank, self._tag))
+            if self._has_passed is not None:
+                return
+            self._missing = [rank for rank, flag in self._has_come.items() if not flag]
+            self._has_passed = has_passed
+            for rank in self._has_come:
+                self._answers.append(self._group.call("send", [_make_flag(has_passed)], rank, self._tag))
 
     def _describe_failure(self) -> str:
         """Programs and PyTorch's tests know Gloo's errors by some of their words, which are kept."""
@@ -104,7 +102,7 @@ class TimedBarrier(ThreadedOperation):
                 f"Rank {self._rank} successfully reached monitoredBarrier, but received errors while waiting "
                 f"for send/recv from rank {_ROOT}, whose error names the ranks that were missing"
             )
-        missing = [str(rank) for rank in range(1, self._size) if rank not in self._arrived]
+        missing = [str(rank) for rank in self._missing]
         if milliseconds <= 0 or not missing:
             return f"Rank {_ROOT} timed out in monitoredBarrier after {milliseconds} ms"
         who = f"Ranks {', '.join(missing)}" if self._deadline.names_all else f"Rank {missing[0]}"

@@ -67,6 +67,7 @@ class GlooGroup:
         pending: The work that nobody has finished waiting for, as a set that keeps its order.
         left_behind: The operations that nobody waits for any more, and that may still run.
         queued: The collectives that have not been handed to Gloo yet, oldest first.
+        has_closed_links: Whether `close_links` has been called.
     """
 
     def __init__(self, meeting: Meeting) -> None:
@@ -87,7 +88,7 @@ class GlooGroup:
         self._queue_lock = threading.Lock()
         self._starter: threading.Thread | None = None
         self._starter_lock = threading.Lock()
-        self._has_closed_links = False
+        self.has_closed_links = False
         self._message_numbers = itertools.count()
         self._timed_barriers: Counter[Hashable] = Counter()  # by round
 
@@ -138,7 +139,7 @@ class GlooGroup:
 
     def close_links(self) -> None:
         """Ends most operations. Gloo has no call for it, but closes its links when a receive times out."""
-        self._has_closed_links = True
+        self.has_closed_links = True
         for tag in range(_NEVER_SENT_TAG, _NEVER_SENT_TAG + self._device_count):
             with suppress(RuntimeError):
                 receive = self.call("recv_anysource", [torch.empty(1, device="cpu")], tag)
@@ -152,7 +153,7 @@ class GlooGroup:
             while True:
                 self.start_queued(POLL_INTERVAL)
                 with self._starter_lock:
-                    if not self.queued or self._has_closed_links:
+                    if not self.queued or self.has_closed_links:
                         self._starter = None
                         return
 

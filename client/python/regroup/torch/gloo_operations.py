@@ -6,6 +6,7 @@ fixed size has shown that the members' calls match.
 
 import hashlib
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -25,6 +26,7 @@ from regroup.torch.state_machine import StateMachine
 # The methods whose wait can time out with no effect. A timeout would close every link in a send, and be
 # ignored in a reduce_scatter.
 _POLLABLE_METHODS = ("allreduce", "broadcast", "allgather", "barrier")
+_ANY_SOURCE_POLL_SECONDS = 0.001
 
 
 class MismatchError(Exception):
@@ -194,17 +196,29 @@ class Message(ThreadedOperation):
         self._group = group
         self._tensors = tensors
         payload_tag = group.next_payload_tag()
-        self._header = _make_header(tensors[0].nbytes, payload_tag)  # which a receive overwrites
+        self._header = _make_header(0, 0)
+        if method == "send":
+            self._header = _make_header(tensors[0].nbytes, payload_tag)
         self._header_work = group.call(method, [self._header], *peer_and_tag)
         if method == "send":
             payload_work = group.call("send", tensors, peer_and_tag[0], payload_tag)
             super().__init__(lambda: self._finish_send(payload_work))
-        else:
+        elif method == "recv":
             super().__init__(self._finish_receive)
+        else:
+            super().__init__(self._finish_receive_from_any)
 
     def _finish_send(self, payload_work: dist.Work) -> None:
         self._header_work.wait()
         payload_work.wait()
+
+    def _finish_receive_from_any(self) -> None:
+        """No closed link ends Gloo's wait for any source, so it starts only once the header is there."""
+        while not self._header.any():
+            if self._group.has_closed_links:
+                raise RuntimeError("the links were closed before any rank had sent")
+            time.sleep(_ANY_SOURCE_POLL_SECONDS)
+        self._finish_receive()
 
     def _finish_receive(self) -> None:
         self._header_work.wait()

@@ -18,7 +18,7 @@ from regroup.torch.backend_names import backends_by_device
 from regroup.torch.communicator import Communicator
 from regroup.torch.gloo import Gloo
 from regroup.torch.group_registry import GroupRegistry
-from regroup.torch.leftovers import clear_leftovers
+from regroup.torch.leftovers import Leftovers
 from regroup.torch.nccl import Nccl
 from regroup.torch.packing import Stateful
 from regroup.torch.round_tracker import RoundTracker
@@ -57,7 +57,7 @@ class Job:
         self.backend = backend
         self.device = self.communicator.device
         self.restarts = restarts
-        self.is_stateless = options.get("stateless", False)
+        self.is_stateless = options.get("stateless") or _is_switched_on("REGROUP_STATELESS")
         self.protected: list[Stateful] = []
         self.on_sync: Callable[[regroup.Sync], None] = lambda sync: transfer_state(sync, self.protected)
         self.before_write: Callable[[list[torch.Tensor]], None] = lambda tensors: None
@@ -67,6 +67,7 @@ class Job:
         self._bound_device = self.device if device_id is not None and self.device.type == "cuda" else None
         self._excepthook_before_pytorch: Callable[..., object] | None = None
         self._is_stopping = False
+        self._leftovers = Leftovers(self.device)
 
         sync = None if self.is_stateless else self._sync
         self.group = regroup.join(self.communicator.backend, sync=sync, **options)
@@ -120,7 +121,7 @@ class Job:
         if self._excepthook_before_pytorch is not None:
             sys.excepthook = self._excepthook_before_pytorch
             self._excepthook_before_pytorch = None
-        clear_leftovers(self.device if self.device.type == "cuda" else None)
+        self._leftovers.clear()
 
     def close(self) -> None:
         """Leaves the group. A second call does nothing."""
@@ -230,6 +231,10 @@ def exit_quietly_if_not_needed() -> Iterator[None]:
 def _number_in(option: int | None, variable: str) -> int:
     """Reads an option as the library has done, for which 0 is unset."""
     return option or int(os.environ.get(variable) or 0)
+
+
+def _is_switched_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")
 
 
 def _stock_name_of(backend: str | None) -> str:

@@ -1,7 +1,9 @@
 """Clears what a script's process groups have left in PyTorch, so that new groups work as in a new process."""
 
 import gc
-from contextlib import suppress
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -11,33 +13,55 @@ from regroup.torch import pytorch_private
 from regroup.torch.communicator import CompletedWork
 
 
-def clear_leftovers(gpu: torch.device | None) -> None:
-    """Call it once the groups are destroyed. `gpu` is the one whose thread has run backward passes."""
-    _clear_among_all_objects()
-    if pytorch_private.is_dtensor_imported():
-        pytorch_private.reset_dtensor_globals()
-        pytorch_private.clear_dtensor_cache_of_this_thread()
-        if gpu is not None:
-            _clear_dtensor_cache_of_backward_thread(gpu)
-    if pytorch_private.is_compiler_imported():  # a graph holds the names and the sizes of its groups
-        torch.compiler.reset()
-    gc.collect()  # a model lies in cycles, and DDP's hooks on its parameters go only with it
+class Leftovers:
+    """Nothing lists the objects that must be cleared, so they are looked for among all of the collector's."""
 
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._caches: weakref.WeakSet[Any] = weakref.WeakSet()  # which may since have been frozen
+        self._frozen_count = 0
 
-def _clear_among_all_objects() -> None:
-    """Nothing lists these objects, and one pass over the collector's finds them all."""
-    has_unawaited_work = pytorch_private.has_unawaited_functional_collectives()
-    is_relevant: dict[type, bool] = {}
-    for item in gc.get_objects():
-        kind = type(item)
-        if kind not in is_relevant:
-            is_relevant[kind] = issubclass(kind, (CompletedWork, *pytorch_private.LEFTOVER_TYPES))
-        if not is_relevant[kind]:
-            continue
-        if not issubclass(kind, CompletedWork):
-            pytorch_private.clear_leftover(item)
-        elif has_unawaited_work:
-            _release_from_pytorch(item)
+    def clear(self) -> None:
+        """Call it once the groups are destroyed."""
+        with self._seeing_frozen_objects():
+            self._clear_objects()
+            for cache in self._caches:
+                cache.cache_clear()
+            if pytorch_private.is_dtensor_imported():
+                pytorch_private.reset_dtensor_globals()
+                pytorch_private.clear_dtensor_cache_of_this_thread()
+                if self._device.type == "cuda":
+                    _clear_dtensor_cache_of_backward_thread(self._device)
+            if pytorch_private.is_compiler_imported():  # a graph holds the names and the sizes of its groups
+                torch.compiler.reset()
+            gc.collect()  # a model lies in cycles, and DDP's hooks on its parameters go only with it
+
+    @contextmanager
+    def _seeing_frozen_objects(self) -> Iterator[None]:
+        """gc.freeze hides objects from the search and from the collector. Each is looked at once."""
+        has_frozen_more = gc.get_freeze_count() > self._frozen_count
+        if has_frozen_more:
+            gc.unfreeze()
+        try:
+            yield
+        finally:
+            if has_frozen_more:
+                gc.freeze()
+            self._frozen_count = gc.get_freeze_count()
+
+    def _clear_objects(self) -> None:
+        has_unawaited_work = pytorch_private.has_unawaited_functional_collectives()
+        objects = gc.get_objects()
+        wanted = (CompletedWork, *pytorch_private.LEFTOVER_TYPES)
+        kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, wanted)}
+        for item in [item for item in objects if type(item) in kinds]:
+            if isinstance(item, CompletedWork):
+                if has_unawaited_work:
+                    _release_from_pytorch(item)
+            elif pytorch_private.is_dtensor_cache(item):
+                self._caches.add(item)
+            else:
+                pytorch_private.retire_if_loader_or_mesh(item)
 
 
 def _release_from_pytorch(work: CompletedWork) -> None:

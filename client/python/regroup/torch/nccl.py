@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-import regroup
+from regroup import subgroups
 from regroup._native import check, ffi, lib
 from regroup.backend import Builtin, count_operation
 from regroup.errors import Final, Interrupted, Invalid
@@ -258,7 +258,7 @@ class _SubgroupChannel(SubgroupChannel):
     def connect(self, ranks: Sequence[int], name: str, step: StepHandle) -> None:
         assert step.view is not None
         with suppress(Interrupted, Final):  # which the commit will report
-            self._view = regroup.subgroups.open(step.view, ranks)
+            self._view = subgroups.open(step.view, ranks)
 
     def launch(self, requests: Sequence[Request], step: StepHandle) -> CompletedWork:
         view = self._view
@@ -276,7 +276,7 @@ class _SubgroupChannel(SubgroupChannel):
             # Only a rebuild may end a kernel, since a peer could take its garbage for a result.
             step.fail(RuntimeError("a process group was aborted while its kernels ran"))
         with suppress(Interrupted, Final):
-            regroup.subgroups.close(view)
+            subgroups.close(view)
 
 
 @contextmanager

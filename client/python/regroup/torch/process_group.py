@@ -211,9 +211,11 @@ class ProcessGroupRegroup(dist.ProcessGroup):
         timeout = request.arguments[0].timeout
         if timeout < timedelta(0):  # which stands for none
             timeout = self.timeout
-        if timeout == dist.default_pg_timeout:
-            return request
-        return Request("barrier", (Deadline(timeout),))
+        if timeout != dist.default_pg_timeout:
+            return Request("barrier", (Deadline(timeout),))
+        plain: Any = dist.BarrierOptions()  # without that timeout, and without a GPU
+        plain.asyncOp = request.arguments[0].asyncOp
+        return Request("barrier", (plain,))
 
 
 class _Backend:

@@ -21,7 +21,7 @@ from torch.distributed.device_mesh import DeviceMesh
 _REQUIRED_NAMES = """
     _C._clear_DTensor_sharding_propagator_cache _C._current_graph_task_id
     _C._distributed_c10d._get_work_registry_size _C._distributed_c10d._register_work
-    _C._profiler._RecordFunctionFast autograd._enable_record_function autograd._profiler_enabled
+    autograd._enable_record_function autograd._profiler_enabled autograd._record_function_with_args_enter
     distributed.ProcessGroup._device_types distributed.ProcessGroup._end_coalescing
     distributed.ProcessGroup._get_backend distributed.ProcessGroup._register_backend
     distributed.ProcessGroup._set_default_backend distributed.ProcessGroup._set_group_desc
@@ -33,6 +33,7 @@ _REQUIRED_NAMES = """
     distributed.distributed_c10d._resolve_process_group distributed.distributed_c10d._store_based_barrier
     distributed.distributed_c10d._world.pg_backend_config distributed.distributed_c10d._world.pg_group_ranks
     distributed.distributed_c10d._world.pg_map
+    ops.profiler._call_end_callbacks_on_jit_fut ops._c10d_functional.wait_tensor
     utils.data.dataloader._MultiProcessingDataLoaderIter._shutdown_workers
 """
 
@@ -208,12 +209,13 @@ def hidden_from_profiler() -> Iterator[None]:
 
 def start_profiler_event(name: str, inputs: list[torch.Tensor]) -> Callable[[], None]:
     """Starts an event that other operators may overlap, and gives the function that ends it."""
-    event = _native._profiler._RecordFunctionFast(name, inputs)
-    event.__enter__()
+    event = torch.autograd._record_function_with_args_enter(name, *inputs)
+    ended: torch.futures.Future[None] = torch.futures.Future()
+    torch.ops.profiler._call_end_callbacks_on_jit_fut(event, ended)
 
     def end() -> None:
         # The profiler takes an event as asynchronous only if it ends on another thread.
-        thread = threading.Thread(target=event.__exit__, args=(None, None, None))
+        thread = threading.Thread(target=ended.set_result, args=[None])
         thread.start()
         thread.join()
 
@@ -228,8 +230,13 @@ LEFTOVER_TYPES = (_LoaderWithWorkers, DeviceMesh, functools._lru_cache_wrapper)
 _retired_meshes = itertools.count(1)
 
 
-def clear_leftover(item: Any) -> None:
-    """Takes any object of the LEFTOVER_TYPES."""
+def is_dtensor_cache(item: object) -> bool:
+    """Some of these belong to one thread, and could not be reached by their names."""
+    is_cache = isinstance(item, functools._lru_cache_wrapper)
+    return is_cache and str(item.__module__).startswith("torch.distributed.tensor.")
+
+
+def retire_if_loader_or_mesh(item: Any) -> None:
     if isinstance(item, _LoaderWithWorkers):
         # If the collector frees it, each of its workers takes 5 s to stop.
         if hasattr(item, "_shutdown"):  # which one whose start has failed lacks
@@ -237,9 +244,6 @@ def clear_leftover(item: Any) -> None:
     elif isinstance(item, DeviceMesh):
         # It then equals no new mesh, so no cache on any thread can give it out for one.
         item._thread_id = -next(_retired_meshes)
-    elif str(item.__module__).startswith("torch.distributed.tensor."):
-        # Some of DTensor's caches belong to one thread, and could not be reached by their names.
-        item.cache_clear()
 
 
 def has_unawaited_functional_collectives() -> bool:
