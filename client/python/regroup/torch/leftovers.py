@@ -32,21 +32,22 @@ class Leftovers:
                 pytorch_private.clear_dtensor_cache_of_this_thread()
                 if self._device.type == "cuda":
                     _clear_dtensor_cache_of_backward_thread(self._device)
-            if pytorch_private.is_compiler_imported():  # a graph holds the names and the sizes of its groups
+            if pytorch_private.has_compiled():  # a graph holds the names and the sizes of its groups
                 torch.compiler.reset()
             gc.collect()  # a model lies in cycles, and DDP's hooks on its parameters go only with it
 
     @contextmanager
     def _seeing_frozen_objects(self) -> Iterator[None]:
         """gc.freeze hides objects from the search and from the collector. Each is looked at once."""
-        has_frozen_more = gc.get_freeze_count() > self._frozen_count
-        if has_frozen_more:
-            gc.unfreeze()
+        earlier_count, self._frozen_count = self._frozen_count, gc.get_freeze_count()
+        if self._frozen_count <= earlier_count:
+            yield
+            return
+        gc.unfreeze()
         try:
             yield
         finally:
-            if has_frozen_more:
-                gc.freeze()
+            gc.freeze()
             self._frozen_count = gc.get_freeze_count()
 
     def _clear_objects(self) -> None:

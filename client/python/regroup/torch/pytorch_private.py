@@ -274,8 +274,13 @@ def reset_dtensor_globals() -> None:
     module._redistribute.clear_redistribute_planner_cache()
 
 
-def is_compiler_imported() -> bool:
-    return "torch._dynamo" in sys.modules
+def has_compiled() -> bool:
+    """Resetting the compiler imports much of it, which would add seconds to a recovery for nothing."""
+    module = sys.modules.get("torch._dynamo.convert_frame")
+    if module is None:
+        return False
+    require_names(module, ["input_codes.seen"])
+    return bool(module.input_codes.seen)
 
 
 # PyTorch's functions that take a collective's result as a size, or unpickle it.
