@@ -16,6 +16,7 @@ import torch
 import torch._dynamo  # noqa: F401  DDP would import it in each member, which takes seconds
 import torch.distributed as dist
 import torch_collectives
+import torch_subgroups
 from harness import sharded_jobs
 from torch import nn
 
@@ -264,7 +265,7 @@ def main(scenario, options):
         ctypes.CDLL(None).hostcuda_attach()
         kernels = HostKernels()
     with kernels:
-        globals()[scenario](Member(**options))
+        (globals().get(scenario) or getattr(torch_subgroups, scenario))(Member(**options))
 
 
 if __name__ == "__main__":

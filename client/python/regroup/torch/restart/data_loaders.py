@@ -140,7 +140,9 @@ class _Pass:
         generators: Their states at the moments of this pass that a resume must repeat.
     """
 
-    def __init__(self, loader: DataLoader[Any], source: Iterator[Any], rngs: Rngs, generators: dict[str, States]) -> None:
+    def __init__(
+        self, loader: DataLoader[Any], source: Iterator[Any], rngs: Rngs, generators: dict[str, States]
+    ) -> None:
         self.batches = 0
         self.generators = generators
         self.is_over = False
