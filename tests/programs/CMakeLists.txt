@@ -24,6 +24,16 @@ if(REGROUP_HAVE_CUDA)
   target_link_libraries(nccl_member PRIVATE regroup cuda_headers nccl cuda_runtime PkgConfig::JANSSON)
 endif()
 
+add_library(worker_round OBJECT
+  members/round/member.c members/round/own_backend.c members/round/store.c members/round/transfers.c)
+target_link_libraries(worker_round PUBLIC regroup PkgConfig::JANSSON Threads::Threads)
+add_executable(worker_round_tcp members/round/tcp.c)
+target_link_libraries(worker_round_tcp PRIVATE worker_round)
+if(REGROUP_HAVE_CUDA)
+  add_executable(worker_round_nccl members/round/nccl.c)
+  target_link_libraries(worker_round_nccl PRIVATE worker_round cuda_headers nccl cuda_runtime)
+endif()
+
 if(TARGET train_nccl)
   enable_language(CUDA)
   add_executable(stuck members/stuck.cu)
