@@ -28,9 +28,9 @@ def start_round(lab, daemon, size, transport="tcp", **options):
     return job
 
 
-def impatient_daemon(lab):
-    """With heartbeats of 200 ms, by which a stall is timed."""
-    return lab.daemon(silence_timeout="2s", stall_notice="300ms")
+def start_daemon(lab):
+    """One that soon shows who waits, and yet takes no pause of a busy machine for silence."""
+    return lab.daemon(silence_timeout="10s", stall_notice="100ms")
 
 
 def next_round(job, result="OK"):

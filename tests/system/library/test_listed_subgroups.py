@@ -34,7 +34,7 @@ def use_round_workers(monkeypatch):
 
 @pytest.fixture
 def daemon(lab):
-    return lab.daemon(silence_timeout="10s", stall_notice="300ms")
+    return round_workers.start_daemon(lab)
 
 
 @pytest.mark.threads_sample
@@ -196,8 +196,8 @@ def test_lists_that_differ_fail_the_group_and_are_both_named(lab, daemon, lists)
         assert all(f"[{ranks.replace(' ', ', ')}]" in answer["error"] for ranks in lists)
 
 
-def test_a_listed_member_that_goes_on_to_its_vote_causes_a_stall(lab):
-    job = start_round(lab, round_workers.impatient_daemon(lab), 2, REGROUP_STALL_TIMEOUT="1s")
+def test_a_listed_member_that_goes_on_to_its_vote_causes_a_stall(lab, daemon):
+    job = start_round(lab, daemon, 2, REGROUP_STALL_TIMEOUT="2s")
     job[0].send("open 1 0 1")
     assert "stall_timeout" in job[1].do("commit", "INTERRUPTED")["error"]
     job[0].answer("INTERRUPTED")

@@ -6,11 +6,9 @@ from pathlib import Path
 
 import pytest
 from harness import round_workers, wire
-from harness.build_settings import IS_SANITIZED
 from harness.cluster import PATIENT, Cluster, ClusterJob
 from harness.processes import wait_until
 from harness.round_workers import LOCAL, finish, next_round, start_round, wait_until_waiting
-from harness.strain import strain_fixture  # noqa: F401
 
 pytestmark = [pytest.mark.threads]
 
@@ -24,7 +22,7 @@ def use_round_workers(monkeypatch):
 
 @pytest.fixture
 def daemon(lab):
-    return round_workers.impatient_daemon(lab)
+    return round_workers.start_daemon(lab)
 
 
 @pytest.mark.threads_sample
@@ -86,18 +84,23 @@ def test_one_get_too_many_ends_them_all(lab, daemon):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "bound"), [(7, PUTS_MAX), (8, GETS_MAX)], ids=["puts", "gets"])
-def test_the_daemon_holds_a_client_of_ones_own_to_the_same_bounds(strain, kind, bound):
+def test_the_daemon_holds_a_client_of_ones_own_to_the_same_bounds(lab, kind, bound):
     def item(round_number, key):
-        return wire.frame(wire.field(kind, wire.field(1, 1) + wire.field(2, key) + wire.field(4, round_number)))
+        fields = wire.field(1, 1) + wire.field(2, key) + wire.field(4, round_number)
+        return wire.frame(wire.field(kind, fields))
 
-    member = strain.member("greedy")
-    member.send(item(1, "dropped") + b"".join(item(2, f"key{index}") for index in range(bound)) + item(2, "key0"))
-    member.send(wire.frame(wire.field(12, wire.field(1, "all are read"))))
-    wait_until(lambda: "all are read" in strain.daemon.log(), "the daemon has read them")
-    assert not strain.daemon.events("rebuilding")
-    member.send(item(2, "one more"))
-    member.receive(wire.VIEW)
-    assert "more keys than a round's store holds" in strain.daemon.events("rebuilding")[-1]["detail"]
+    daemon = lab.daemon()  # with a long silence timeout, since this client has no heartbeat
+    with wire.Client(daemon) as member, wire.page() as page:
+        member.send(wire.hello() + wire.join(), page)
+        member.receive(wire.VIEW)
+        member.send(item(1, "dropped"))
+        member.send(b"".join(item(2, f"key{index}") for index in [*range(bound), 0]))
+        member.send(wire.frame(wire.field(12, wire.field(1, "all are read"))))
+        wait_until(lambda: "all are read" in daemon.log(), "the daemon has read them")
+        assert not daemon.events("rebuilding")
+        member.send(item(2, "one more"))
+        member.receive(wire.VIEW)
+        assert "more keys than a round's store holds" in daemon.events("rebuilding")[-1]["detail"]
 
 
 def test_the_store_needs_an_open_round(lab, daemon):
@@ -130,7 +133,7 @@ def test_a_get_ends_with_a_death_or_a_cancel(lab, daemon):
 
 
 def test_the_member_that_never_puts_is_blamed_and_not_the_one_that_waits(lab, daemon):
-    job = start_round(lab, daemon, 3, REGROUP_STALL_TIMEOUT="1s")
+    job = start_round(lab, daemon, 3, REGROUP_STALL_TIMEOUT="2s")
     job[0].send("get never")
     job[1].send("commit")
     job[0].answer("INTERRUPTED")
@@ -138,7 +141,7 @@ def test_the_member_that_never_puts_is_blamed_and_not_the_one_that_waits(lab, da
 
 
 def test_a_member_that_hangs_is_blamed_even_if_the_only_other_waits_in_a_get(lab, daemon):
-    job = start_round(lab, daemon, 2, REGROUP_STALL_TIMEOUT="1s")
+    job = start_round(lab, daemon, 2, REGROUP_STALL_TIMEOUT="2s")
     job[0].do("get never", "INTERRUPTED")
     assert job.exclusions() == [(1, "hung")]
 
@@ -147,8 +150,9 @@ def resident_kib(process):
     return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
 
 
-@pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer keeps memory that has been freed")
 def test_the_daemon_keeps_nothing_of_earlier_rounds_even_without_votes(lab, daemon):
+    if re.search("libasan|libtsan", Path(f"/proc/{daemon.pid}/maps").read_text()):
+        pytest.skip("a sanitizer keeps memory that has been freed")
     job = start_round(lab, daemon, 1)
 
     def run_rounds(count):

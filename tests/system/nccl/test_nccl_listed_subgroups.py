@@ -18,7 +18,7 @@ def use_round_workers(monkeypatch):
 
 @pytest.fixture
 def daemon(lab):
-    return lab.daemon(silence_timeout="10s", stall_notice="100ms")
+    return round_workers.start_daemon(lab)
 
 
 def start(lab, daemon, transport):
