@@ -1,4 +1,4 @@
-"""regroup.subgroups. The library's side is tested in depth by tests/system/library/test_listed_subgroups.py."""
+"""regroup.subgroups. The library's side is tested by tests/system/library/test_listed_subgroups.py."""
 
 import array
 

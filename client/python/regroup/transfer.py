@@ -61,8 +61,8 @@ def receive(view: View, buffer: Buffer, peer: int) -> None:
 def wait(view: View) -> None:
     """Waits for every transfer that this member has started so far. The commit does so too.
 
-    A send may need its receive to have started, so start the receives before waiting for the sends. A send has
-    ended once the operating system has its bytes, and only a vote shows that the peer has them.
+    A send may need its receive to have started, so start the receives before waiting for the sends. A send
+    has ended once the operating system has its bytes, and only a vote shows that the peer has them.
 
     Args:
         view: The view of the open round, and not a subgroup's.

@@ -58,7 +58,10 @@ def test_a_get_waits_for_this_rounds_value_and_holds_up_no_collective(lab, daemo
     [
         (["put"], "the key has 0 bytes, and must have 1 to 64"),
         ([f"put {'k' * 64} fits", f"get {'k' * 65}"], "the key has 65 bytes"),
-        (["put fits x 1024", "put key x 1025"], "the value of 'key' has 1025 bytes, and may have at most 1024"),
+        (
+            ["put fits x 1024", "put key x 1025"],
+            "the value of 'key' has 1025 bytes, and may have at most 1024",
+        ),
         (["put key one", "put key two"], "cannot put 'key': this member has put another value"),
         (["put key four", "get key 3"], "the value of 'key' has 4 bytes, and there is room for 3"),
         ([f"put_many {PUTS_MAX}", "put more x"], "a member can put at most 4096 keys in one round"),

@@ -69,10 +69,10 @@ def test_a_commit_waits_for_a_subgroups_kernel_before_it_votes(lab, daemon):
 @pytest.mark.parametrize("transport", ["socket", "p2p"])
 def test_a_death_ends_an_open_that_is_blocked_behind_another_subgroups_kernel(lab, daemon, transport):
     job = start(lab, daemon, transport)
-    job.do("reduce 1", but=[VICTIM])
+    job[0].do("reduce 1")  # alone, so that only its own abort can end this kernel
     job[0].send("&block")
     wait_until(lambda: "blocks in CUDA" in job[0].log(), "member 0 holds the driver's lock")
-    wait_until_waiting(job, 0, 1)
+    wait_until_waiting(job, 0)
     job.send("open 3 1 0", but=[VICTIM])
     wait_until(lambda: job[1].log().count("reached in_init") == 4, "member 1 waits for member 0 in NCCL")
     job.kill(VICTIM)

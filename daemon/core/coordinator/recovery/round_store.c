@@ -1,6 +1,7 @@
 /* An entry lasts as long as some member claims it, by having put it or by waiting for it. */
 #include "daemon/core/coordinator/recovery/round_store.h"
 
+#include <assert.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -212,6 +213,7 @@ static void answer_all_waits(struct coordinator *coordinator, struct group_state
         answer(coordinator, group, wait->member, entry);
         remove_claim(group->rendezvous.rounds, wait);
     }
+    assert(LIST_EMPTY(&entry->claims));
 }
 
 void round_store_put(struct coordinator *coordinator, struct group_state *group, const Rg__Item *item)

@@ -128,8 +128,9 @@ static regroup_result do_block(struct command *command)
 static regroup_result do_usage(struct command *command)
 {
     struct mallinfo2 heap = mallinfo2();
+    size_t heap_bytes = heap.uordblks + heap.hblkhd;
     json_object_update_new(command->answer,
-                           json_pack("{sI si}", "heap", (json_int_t)(heap.uordblks + heap.hblkhd),
+                           json_pack("{sI si}", "heap", (json_int_t)heap_bytes,
                                      "communicators", own_backend_live_count()));
     return REGROUP_OK;
 }
