@@ -192,7 +192,10 @@ static void check_choice(const struct ledger_view *record)
     REQUIRE(on_own_node == MAX(0, 2 * most - (int)record->size),
             "buddies: %d of epoch %" PRIu32 " are on their own node, and fewer could be", on_own_node,
             record->epoch);
-    REQUIRE(in_own_unit == 0 || !can_part_all(record, 0, 0, on_own_node),
+    /* On one node the choice is by rank, which goes by units only in a view that can be built. */
+    bool is_by_rank_alone =
+        most == (int)record->size && ledger_whole_units(record, record->members) != record->members;
+    REQUIRE(in_own_unit == 0 || is_by_rank_alone || !can_part_all(record, 0, 0, on_own_node),
             "buddies: %d of epoch %" PRIu32 " are in their own unit, and none need be", in_own_unit,
             record->epoch);
 }

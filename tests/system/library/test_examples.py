@@ -93,19 +93,53 @@ def test_a_trainer_that_is_started_again_catches_up(lab, expected, program):
     assert weights == dict.fromkeys([1, 2], expected)
 
 
-def test_a_spare_takes_over_a_shard(lab, expected):
+@pytest.fixture
+def with_momentum(lab):
+    """Those of one unit, whose momentum is not cut into slices."""
+    return train(lab, "train_parallel", 2, arguments=[lab.folder / "lone"])[0][0]
+
+
+def test_a_spare_takes_over_a_shard(lab, with_momentum):
     undisturbed, _ = train(lab, "train_parallel", 4, "--spares", 1, arguments=[lab.folder / "first"])
-    assert undisturbed == dict.fromkeys(range(4), expected)
+    assert undisturbed == dict.fromkeys(range(4), with_momentum)
     options = ["--spares", 1, "--min-size", 4]
     kill = {"kill": [1], "at": "saved step 50"}
     weights, _ = train(lab, "train_parallel", 4, *options, arguments=[lab.folder / "second"], **kill)
-    assert weights == dict.fromkeys([0, 2, 3, 4], expected)
+    assert weights == dict.fromkeys([0, 2, 3, 4], with_momentum)
 
 
-def test_a_job_that_was_lost_restarts_from_its_checkpoint(lab, expected):
+def test_the_momentum_is_cut_anew_as_units_go_and_come(lab, daemon, with_momentum):
+    def start(**env):
+        command = [BIN / "train_parallel", lab.folder / "checkpoint", STEPS, 20]
+        job = {"REGROUP_SOCKET": daemon.socket, "REGROUP_NAME": "job", "REGROUP_MIN_SIZE": 2}
+        return lab.spawn(command, **job, **env)
+
+    def group():
+        return daemon.groups()["job"]
+
+    def has_stepped_with(size):
+        rebuilt = daemon.events("rebuilding")[-1:]
+        return rebuilt and rebuilt[0]["size"] == size and group()["step"] > rebuilt[0]["step"]
+
+    members = [start(REGROUP_SIZE=6, REGROUP_MEMBER=member) for member in range(6)]
+    wait_until(lambda: daemon.groups() and group()["step"] > 2, "there is some momentum")
+    members[3].kill()
+    wait_until(lambda: has_stepped_with(4), "two units go on")
+    members[0].freeze()  # so that the job cannot end before the newcomers are there
+    newcomers = [start(REGROUP_NEWCOMER=1) for _ in range(2)]
+    wait_until(lambda: len(group()["spares"]) + group()["size"] == 6, "the newcomers are ready")
+    members[0].thaw()
+    wait_until(lambda: has_stepped_with(6), "three units go on")
+    members[0].kill()
+    for member in members[4:] + newcomers:
+        assert list(iter(member.line, None))[-1].endswith(f"step {STEPS}, weights {with_momentum}")
+        assert member.wait() == 0
+
+
+def test_a_job_that_was_lost_restarts_from_its_checkpoint(lab, with_momentum):
     checkpoint = [lab.folder / "checkpoint"]
     assert train(lab, "train_parallel", 2, arguments=checkpoint, kill=[0, 1], at="saved", code=1)[0] == {}
     (lab.folder / "checkpoint.100").write_bytes(b"torn")  # a draft of a step that never committed
     weights, texts = train(lab, "train_parallel", 4, arguments=checkpoint)
     assert {"starting at step 50", "starting at step 100"} & set(texts)
-    assert weights == dict.fromkeys(range(4), expected)
+    assert weights == dict.fromkeys(range(4), with_momentum)

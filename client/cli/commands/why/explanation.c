@@ -32,14 +32,37 @@ static struct event_span span_between(struct event_span all, size_t first, size_
     return (struct event_span){.events = all.events + first, .count = end - first};
 }
 
+static bool has_event(struct event_span span, Rg__Event__Kind kind, uint64_t step)
+{
+    for (size_t i = 0; i < span.count && span.events[i]->step <= step; i++)
+        if (span.events[i]->kind == kind)
+            return true;
+    return false;
+}
+
+/* A view that is not built has no event of its own. Either members were leaving, or it waited for newcomers,
+ * which shows in what came of it. */
+static bool has_waited_for_newcomers(const struct why_explanation *why, struct event_span later,
+                                     const Rg__GroupStatus *status)
+{
+    uint64_t step = why->event->step;
+    if (has_event(why->departures, RG__EVENT__KIND__LEFT, step))
+        return false;
+    return (status && status->awaits_newcomers) || has_event(later, RG__EVENT__KIND__JOINED, step) ||
+           has_event(later, RG__EVENT__KIND__FAILED, step);
+}
+
 /* A change of coordinator can cost a recovery its event. A later step, or a running group, then shows that it
  * was over. */
 static enum why_recovery follow_recovery(struct why_explanation *why, struct event_span later,
                                          const Rg__GroupStatus *status)
 {
     why->recovery_events = span_between(later, 0, 0);
-    if (later.count == 0 || later.events[0]->epoch != why->event->epoch)
+    bool has_own_event = later.count > 0 && later.events[0]->epoch == why->event->epoch;
+    if (!has_own_event && !has_waited_for_newcomers(why, later, status))
         return RECOVERY_DEFERRED;
+    if (later.count == 0)
+        return RECOVERY_UNDER_WAY;
     for (size_t i = 0; i < later.count; i++) {
         const Rg__Event *event = later.events[i];
         if (event->step > why->event->step)
