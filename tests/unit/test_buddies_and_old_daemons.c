@@ -34,7 +34,7 @@ START_TEST(a_founder_is_refused_while_a_voter_would_stop_at_its_view)
     struct coordinator coordinator = {.inputs = {.state = &state, .voters = &voters, .known_nodes = &nodes}};
     Rg__Settings *settings = MESSAGE(Settings, settings, .size = 1);
     Rg__ForwardedJoin *founder =
-        MESSAGE(ForwardedJoin, forwarded_join, .join = MESSAGE(Join, join, .settings = settings));
+        MESSAGE(ForwardedJoin, forwarded_join, .join = MESSAGE(Join, join, .gpu = "", .settings = settings));
     struct founder_refusal refusal;
 
     voter->state_version = 1;
