@@ -222,6 +222,8 @@ RECOVERIES = 50
 
 
 def resources():
+    # With or without failures, each step of Adam on DTensors adds its scalars to this cache of PyTorch's.
+    torch._subclasses.FakeTensorMode.cache_clear()
     gc.collect()
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {

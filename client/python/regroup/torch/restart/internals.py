@@ -1,4 +1,7 @@
-"""The private names of PyTorch that `Steps` uses."""
+"""The names that `Steps` needs of PyTorch, and that PyTorch does not promise to keep.
+
+Those of modules and classes are checked at import. Those of instances are all read in a job's first steps.
+"""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,6 +13,12 @@ from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, _utils
 from torch.utils.data import DataLoader, dataloader
+
+from regroup.torch.pytorch_private import require_names
+
+require_names(torch, ["_foreach_copy_", "_foreach_norm", "Tensor._version"])
+require_names(_utils, ["compute_local_shape_and_global_offset"])
+require_names(dataloader, ["DataLoader._index_sampler", "_BaseDataLoaderIter._next_index"])
 
 
 def local_tensor(tensor: torch.Tensor) -> torch.Tensor:
