@@ -3,6 +3,7 @@
 import difflib
 import subprocess
 import sys
+import textwrap
 
 from harness.example import EXAMPLES
 from harness.manual import code_at
@@ -37,12 +38,47 @@ def test_the_python_page_runs():
     assert printed_by(3, script) == [f"[{member}] 6400.0" for member in range(3)]
 
 
-def test_the_pytorch_pages_accumulation_stops_after_its_updates():
-    script = SETUP.split("batches = ")[0] + code_at("docs/pytorch.md#write-the-loop", "python")
+def test_the_pytorch_pages_function_runs():
+    script = code_at("docs/pytorch.md#write-the-function", "python")
+    assert printed_by(2, script) == ["[0] 240", "[1] 240"]
+
+
+EPOCHS_READERS_PART = """
+import os, regroup.torch, torch
+from torch.utils import data
+
+@regroup.torch.main
+def train():
+    EPOCHS = 3
+    model = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters())
+    dataset = data.TensorDataset(torch.arange(8), torch.arange(8))
+    loader = data.DataLoader(dataset, 2, sampler=data.DistributedSampler(dataset))
+
+    def train_on(inputs, labels):
+        if steps.number == {fatal_step} and os.environ.get("REGROUP_MEMBER") == "1":
+            os.kill(os.getpid(), 9)
+        if os.environ["RANK"] == "0":
+            print(steps.number, inputs.tolist())
+
+{block}
+train()
+"""
+
+
+def test_the_pytorch_pages_epochs_take_the_same_batches_through_a_kill():
+    block = textwrap.indent(code_at("docs/pytorch.md#loop-over-epochs", "python"), "    ")
+    unbroken = printed_by(2, EPOCHS_READERS_PART.format(block=block, fatal_step=None))
+    resumed = printed_by(2, EPOCHS_READERS_PART.format(block=block, fatal_step=3))
+    assert len(resumed) > len(unbroken) == 6 and set(resumed) == set(unbroken)
+
+
+def test_the_batches_pages_accumulation_stops_after_its_updates():
+    script = SETUP.split("batches = ")[0] + code_at("docs/batches.md#write-the-loop", "python")
     assert printed_by(2, script + "print(state.updates, epoch)") == ["[0] 20 2", "[1] 20 2"]
 
 
-def test_the_pytorch_pages_checkpoint_resumes_where_it_was_made(tmp_path):
+def test_the_batches_pages_checkpoint_resumes_where_it_was_made(tmp_path):
     def weights_after(epochs, folder):
         folder.mkdir(exist_ok=True)
         reader = f"""
@@ -60,7 +96,7 @@ def train(batches):
             optimizer.step()
             trained += 1
 """
-        block = code_at("docs/pytorch.md#save-and-resume", "python")
+        block = code_at("docs/batches.md#save-and-resume", "python")
         report = "print(trained, sum(each.sum() for each in model.parameters()).item())"
         _, trained, weights = printed_by(2, SETUP + reader + block + report)[0].split()
         return int(trained), weights
@@ -70,15 +106,15 @@ def train(batches):
     assert weights_after(3, tmp_path / "resumed") == (16, unbroken)
 
 
-def test_the_pytorch_pages_validation_runs():
-    script = SETUP + READERS_PART + code_at("docs/pytorch.md#validate", "python")
+def test_the_batches_pages_validation_runs():
+    script = SETUP + READERS_PART + code_at("docs/batches.md#validate", "python")
     assert printed_by(2, script + "print(int(loss))") == ["[0] 45", "[1] 45"]
 
 
-def test_the_pytorch_page_shows_the_examples_difference():
+def test_the_batches_page_shows_the_examples_difference():
     texts = [(EXAMPLES / name).read_text().splitlines() for name in ("train_ddp.py", "train_torch.py")]
     _, _, *lines = difflib.unified_diff(*texts, n=0, lineterm="")
-    shown = code_at("docs/pytorch.md#pytorch", "diff").splitlines()
+    shown = code_at("docs/batches.md#pytorch-with-batches", "diff").splitlines()
     assert shown == [line for line in lines if not line.startswith("@@")]
 
 

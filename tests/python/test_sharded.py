@@ -2,7 +2,9 @@
 
 import gc
 import os
+import runpy
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,9 +13,12 @@ import torch
 import torch.distributed as dist
 from harness import sharded_jobs
 from harness.cluster import HASTY, Cluster
+from harness.example import EXAMPLES
 from harness.processes import wait_until
 from harness.sharded_jobs import KINDS, Faults, deaths_in
-from members import Member, PythonJob, hold, note, own_id
+from members import Member, PythonJob, die, hold, note, own_id
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 SIZE, STEPS = 4, 12
 
@@ -290,3 +295,28 @@ def note_host_memory(kind):
 def test_a_member_holds_four_times_its_share_of_replicated_state(lab, daemon, kind):
     for peak, state in PythonJob(lab, daemon, SIZE, note_host_memory, kind).results():
         assert peak == pytest.approx(4 * state / SIZE, rel=0.01)
+
+
+# The example.
+
+
+def run_example(folder, fatal_step):
+    def die_once(*_):
+        if own_id() == 1 and regroup.torch.get_group().steps == fatal_step:
+            die()
+
+    register_optimizer_step_pre_hook(die_once)
+    sys.argv = ["train_llama.py", "--steps", "10", "--layers", "1", "--save", str(folder)]
+    runpy.run_path(EXAMPLES / "train_llama.py")
+
+
+def test_the_llama_example_saves_the_same_model_through_a_kill(lab, daemon):
+    def saved_by(name, fatal_step):
+        job = PythonJob(lab, daemon, SIZE, run_example, lab.folder / name, fatal_step, REGROUP_NAME=name)
+        finish_with_replacements(job)
+        assert "step 9: loss 4." in job[0].log()
+        dcp_to_torch_save(lab.folder / name, lab.folder / f"{name}.pt")
+        return torch.load(lab.folder / f"{name}.pt")
+
+    torch.testing.assert_close(saved_by("killed", 5), saved_by("calm", None), rtol=0, atol=0)
+    assert len(daemon.events("excluded")) == 1

@@ -219,6 +219,17 @@ def weights_that_are_set_after_steps_is_made(kills):
     return bench.result()
 
 
+def a_count_since_the_latest_log_line(kills):
+    bench = Bench(kills)
+    unlogged = 0
+    for step in Steps(bench.model, bench.optimizer).until(12):
+        bench.train(step)
+        unlogged += 1
+        if step in (1, 9):
+            unlogged = 0
+    return bench.result()
+
+
 def a_script_that_catches_every_exception(kills):
     bench = Bench(kills)
     steps = Steps(bench.model, bench.optimizer)
@@ -273,6 +284,7 @@ def run(script, kills):
         a_mode_and_a_layer_that_change_at_one_step,
         own_generators_and_values_of_one_rank,
         weights_that_are_set_after_steps_is_made,
+        a_count_since_the_latest_log_line,
         a_script_that_catches_every_exception,
         channels_last_and_tied_weights,
     ],

@@ -35,6 +35,7 @@ class Call:
         self.at_end = ExitStack()
         self.before_last_vote: Callable[[], None] | None = None
         self.has_stopped_job = False
+        self.is_last = False  # known at its end
         self._epoch = view.epoch
         Call._current = self
 
@@ -79,7 +80,8 @@ class Call:
             raise Restart
         return sums
 
-    def end(self) -> None:
+    def end(self, *, is_last: bool) -> None:
+        self.is_last = is_last
         Call._current = None
         self.before_last_vote = None
         self.at_end.close()

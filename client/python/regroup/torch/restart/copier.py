@@ -135,7 +135,7 @@ class Copier:
 
     def abandon(self) -> None:
         if self._in_flight is not None:
-            self._in_flight.abandon()
+            self._in_flight.abandon(waits_for_gpu=not self._call.is_last)
         self._in_flight = None
 
     def _is_due(self, step: int) -> bool:

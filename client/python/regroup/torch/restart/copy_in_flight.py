@@ -129,11 +129,14 @@ class CopyInFlight:
         if self.wards is not None:
             (self.wards.next_step,) = exchange_bytes(self._view, [(self._buddy, next_step)], [self._ward])
 
-    def abandon(self) -> None:
-        """Waits until nothing writes to the buffers any more. The round must be over."""
+    def abandon(self, *, waits_for_gpu: bool) -> None:
+        """Waits until nothing writes to the buffers any more. The round must be over.
+
+        A member that is out must not wait for its GPU, since nothing may ever end its kernels.
+        """
         self._thread.join()
         self._error = None  # whose traceback has this object
-        if self._overlapped is not None:
+        if self._overlapped is not None and waits_for_gpu:
             self._overlapped.wait()
 
     @property

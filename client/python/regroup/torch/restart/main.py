@@ -107,6 +107,8 @@ def main(  # type: ignore[misc]
                 with suppress(Error):
                     job.close()
                 raise
+            finally:
+                caller.end_last_call()
             job.stop_pytorch()
             with suppress(Final):  # the job is done, whatever becomes of the group
                 job.close()
@@ -133,6 +135,7 @@ class _Caller:
     def __init__(self, job: Job, module_variables: dict[str, Any]) -> None:
         self._job = job
         self._keeper = Keeper()
+        self._latest_call: Call | None = None
         job.on_sync = self._keeper.sync
         self._rngs = Rngs([job.device.index] if job.device.type == "cuda" else [])
         self._rngs.add_from(module_variables)
@@ -142,6 +145,7 @@ class _Caller:
         """The group fails after a bounded number of rebuilds that gain no step, which ends this too."""
         while True:
             call = self._start_call()
+            self._latest_call = call
             try:
                 return self._call(call, function)
             except (Restart, Exception) as error:
@@ -150,8 +154,12 @@ class _Caller:
                     raise
                 _logger.info("the function was interrupted, and is called again: %s", describe_error(error))
             self._close_failed_round()
-            call.end()
+            call.end(is_last=False)
             self._job.stop_pytorch()
+
+    def end_last_call(self) -> None:
+        if self._latest_call is not None:
+            self._latest_call.end(is_last=True)
 
     def _start_call(self) -> Call:
         group = self._job.group
@@ -182,7 +190,6 @@ class _Caller:
         if call.is_over:  # and the function has caught the exception
             raise Restart
         self._job.group.commit(advance=False)
-        call.end()
 
     def _close_failed_round(self) -> None:
         """The round stays open if it is the first of a new view, which a begin in `Steps` has met."""

@@ -23,6 +23,7 @@ class Resume:
     Attributes:
         is_resized: Whether a group of another size has made the copies.
         manifest: That of the copy whose plain values this rank has taken.
+        first_run: What the step after that copy did before the failure.
     """
 
     def __init__(self, call: Call, given: Given) -> None:
@@ -37,6 +38,7 @@ class Resume:
             require_same_objects(call.keeper.copies[view.rank].manifest, given)
             self._source = OwnCopy(call.keeper.copies[view.rank])
         self.manifest = self._source.manifest
+        self.first_run = Facts.load(self._source.next_step)
 
         self._load(list(range(len(given.parts))))
         # A loader's state_dict may start its pass, before the script has set the epoch.
@@ -67,14 +69,13 @@ class Resume:
 
     def check_first_step(self, facts: Facts) -> str | None:
         """Gives the reason to stop, if the step has shown state that the copy lacks."""
-        before = Facts.load(self._source.next_step)
-        finding = find_forgotten_state(before, facts, is_resized=self.is_resized)
+        finding = find_forgotten_state(self.first_run, facts, is_resized=self.is_resized)
         if finding is not None:
             return (
                 f"the job cannot resume at step {self.manifest.step}, since that step has changed: {finding}"
             )
         if self._call.view.rank == 0 and not self.is_resized:
-            warn_of_lost_numbers(before, facts)
+            warn_of_lost_numbers(self.first_run, facts)
         return None
 
     def _load(self, parts: list[int]) -> None:

@@ -45,6 +45,7 @@ class Facts(NamedTuple):
     tensors: dict[str, list[int]]  # checksums of the models that were not given, at the top of the step
     samples: dict[str, list[int]]  # a hash of the latest batch of each pass over a DataLoader
     counters: dict[str, tuple[int, int]]  # the script's: its value, and that after the call's first step
+    non_counters: list[str]  # the integers that have been seen to fall, in this call or before
     numbers: dict[str, str]  # the script's other numbers that last from step to step
 
     def dump(self) -> bytes:
@@ -130,6 +131,10 @@ class _IntegerHistory:
         self.steps += 1
 
     @property
+    def has_fallen(self) -> bool:
+        return min(self.increments) < 0
+
+    @property
     def is_counter(self) -> bool:
         """It has only ever risen by one, or by the same amount in each step, unlike a peak or a clock."""
         if self.increments <= {0, 1}:
@@ -157,12 +162,16 @@ class StepObserver:
         self._schedulers: list[LRScheduler] = []
         self._other_models: dict[str, Any] = {}
         self._integers: dict[str, _IntegerHistory] = {}
+        self._non_counters: set[str] = set()
         self._lasting_numbers: set[str] = set()
         self._is_recording = False
         self._is_repeated = False
         self._start_recording()
 
-    def begin_first_step(self, variables: dict[str, Any]) -> None:
+    def begin_first_step(self, variables: dict[str, Any], before: Facts | None) -> None:
+        """`before` is this step's first run, if it has had one."""
+        if before is not None:
+            self._non_counters.update(before.non_counters)
         given = {id(item) for item in (*self._given.objects, *self._given.submodules)}
         self._schedulers = [
             item
@@ -229,6 +238,8 @@ class StepObserver:
             if type(value) is int:
                 if name in self._integers:
                     self._integers[name].observe(value)
+                    if self._integers[name].has_fallen:  # as a count since the latest log line does
+                        self._non_counters.add(name)
                 else:
                     self._integers[name] = _IntegerHistory(value)
         if not self._is_recording:
@@ -248,6 +259,7 @@ class StepObserver:
             name: (history.value, history.after_one_step or 0)
             for name, history in self._integers.items()
             if name in variables and (history.is_counter or self._is_repeated)
+            if name not in self._non_counters
         }
         return Facts(
             settings={name: _as_text(value) for name, value in self._settings.items()},
@@ -256,6 +268,7 @@ class StepObserver:
             tensors={name: [int(each) for each in sums] for name, sums in self._checksums.items()},
             samples={name: list(digests.values()) for name, digests in self._samples.items()},
             counters=counters,
+            non_counters=sorted(self._non_counters),
             numbers={
                 name: text
                 for name, text in _numbers_among(variables).items()

@@ -191,9 +191,11 @@ class Steps:
             gpus.add(self._call.job.device.index)
         self._rngs = Rngs(sorted(gpus))
         self._rngs.add_from(generators)
+        first_run = None
         if self._resume is not None:
             self._resume.begin_first_step(self._rngs)
-        self._observer.begin_first_step(variables)
+            first_run = self._resume.first_run
+        self._observer.begin_first_step(variables, first_run)
 
     def _end_last_step(self) -> None:
         if self._machine.state is not _Stage.IN_STEP:
