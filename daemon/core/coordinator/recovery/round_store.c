@@ -1,7 +1,6 @@
 /* An entry lasts as long as some member claims it, by having put it or by waiting for it. */
 #include "daemon/core/coordinator/recovery/round_store.h"
 
-#include <assert.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -196,6 +195,8 @@ static bool check_room(struct coordinator *coordinator, struct group_state *grou
 
 /* Puts and gets. */
 
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not see that LIST_REMOVE also changes the list's head */
+
 static void answer(struct coordinator *coordinator, const struct group_state *group,
                    const struct store_member *member, const struct store_entry *entry)
 {
@@ -208,12 +209,13 @@ static void answer_all_waits(struct coordinator *coordinator, struct group_state
                              struct store_entry *entry)
 {
     struct store_claim *next;
-    for (struct store_claim *wait = LIST_FIRST(&entry->claims); wait; wait = next) {
-        next = LIST_NEXT(wait, of_entry);
-        answer(coordinator, group, wait->member, entry);
-        remove_claim(group->rendezvous.rounds, wait);
+    for (struct store_claim *claim = LIST_FIRST(&entry->claims); claim; claim = next) {
+        next = LIST_NEXT(claim, of_entry);
+        if (!claim->is_wait)
+            continue;
+        answer(coordinator, group, claim->member, entry);
+        remove_claim(group->rendezvous.rounds, claim);
     }
-    assert(LIST_EMPTY(&entry->claims));
 }
 
 void round_store_put(struct coordinator *coordinator, struct group_state *group, const Rg__Item *item)
@@ -228,11 +230,11 @@ void round_store_put(struct coordinator *coordinator, struct group_state *group,
         return;
     if (!entry)
         entry = add_entry(store, item);
+    add_claim(store, member, entry, false);
     if (!entry->item) {
         entry->item = message_clone(&item->base);
         answer_all_waits(coordinator, group, entry);
     }
-    add_claim(store, member, entry, false);
 }
 
 void round_store_get(struct coordinator *coordinator, struct group_state *group,
@@ -253,6 +255,7 @@ void round_store_get(struct coordinator *coordinator, struct group_state *group,
         return;
     add_claim(store, member, entry ? entry : add_entry(store, item), true);
 }
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 void round_store_free(struct round_store *store)
 {

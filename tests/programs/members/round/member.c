@@ -129,9 +129,8 @@ static regroup_result do_usage(struct command *command)
 {
     struct mallinfo2 heap = mallinfo2();
     size_t heap_bytes = heap.uordblks + heap.hblkhd;
-    json_object_update_new(command->answer,
-                           json_pack("{sI si}", "heap", (json_int_t)heap_bytes,
-                                     "communicators", own_backend_live_count()));
+    json_object_update_new(command->answer, json_pack("{sI si}", "heap", (json_int_t)heap_bytes,
+                                                      "communicators", own_backend_live_count()));
     return REGROUP_OK;
 }
 

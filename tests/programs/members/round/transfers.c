@@ -10,7 +10,7 @@
 
 enum { BUFFERS_MAX = REGROUP_TRANSFERS_MAX + 1, PATTERN_PERIOD = 251 };
 
-static struct buffer {
+static struct transferred {
     unsigned char *bytes; /* NULL if it is empty */
     size_t size;
     size_t seed;
@@ -18,13 +18,13 @@ static struct buffer {
 } buffers[BUFFERS_MAX];
 static size_t buffer_count;
 
-static unsigned char byte_at(const struct buffer *buffer, size_t offset)
+static unsigned char byte_at(const struct transferred *buffer, size_t offset)
 {
     return (unsigned char)((buffer->seed + offset) % PATTERN_PERIOD + 1);
 }
 
 /* All but the first period is copied, which is fast also under a sanitizer. */
-static void fill(const struct buffer *buffer)
+static void fill(const struct transferred *buffer)
 {
     for (size_t i = 0; i < MIN(buffer->size, PATTERN_PERIOD); i++)
         buffer->bytes[i] = byte_at(buffer, i);
@@ -32,7 +32,7 @@ static void fill(const struct buffer *buffer)
         memcpy(buffer->bytes + filled, buffer->bytes, MIN(filled, buffer->size - filled));
 }
 
-static bool is_whole(const struct buffer *buffer)
+static bool is_whole(const struct transferred *buffer)
 {
     for (size_t i = 0; i < MIN(buffer->size, PATTERN_PERIOD); i++)
         if (buffer->bytes[i] != byte_at(buffer, i))
@@ -51,11 +51,11 @@ static regroup_result start_all(const struct command *command, bool is_received)
     for (int i = 0; i < MAX(command->numbers[3], 1) && result == REGROUP_OK; i++) {
         if (buffer_count == BUFFERS_MAX)
             abort();
-        struct buffer *buffer = &buffers[buffer_count++];
-        *buffer = (struct buffer){.bytes = size > 0 ? calloc(1, size) : NULL,
-                                  .size = size,
-                                  .seed = sender * 17 + size + (size_t)i,
-                                  .is_received = is_received};
+        struct transferred *buffer = &buffers[buffer_count++];
+        *buffer = (struct transferred){.bytes = size > 0 ? calloc(1, size) : NULL,
+                                       .size = size,
+                                       .seed = sender * 17 + size + (size_t)i,
+                                       .is_received = is_received};
         if (is_received) {
             result = regroup_transfer_receive(view, buffer->bytes, size, peer);
         } else {
