@@ -8,7 +8,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 CPU = torch.device("cpu")
+CUDA_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
 NEED_NO_KERNEL = ("empty", "new_empty", "set_", "resize_", "record_stream", "is_pinned", "_pin_memory")
+MADE_OF_OTHER_OPERATORS = ("fsdp", "_c10d_functional", "_dtensor")
 
 
 def on_host(tensor):
@@ -23,9 +25,16 @@ def on_host(tensor):
 class HostKernels(TorchDispatchMode):
     def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
         keywords = keywords or {}
+        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):  # as DTensor finds shapes
+            return operator(*arguments, **keywords)
+        if any(kind is not torch.Tensor for kind in types):
+            return NotImplemented  # a subclass, such as DTensor, comes back here with its plain tensors
         on_device = [item for item in tree_leaves((arguments, keywords)) if getattr(item, "is_cuda", False)]
         inputs_device = on_device[0].device if on_device else CPU
         target = keywords.get("device") or inputs_device
+        if on_device and operator.namespace in MADE_OF_OTHER_OPERATORS:
+            with self:  # which PyTorch has left for this call, and those operators need
+                return operator.redispatch(CUDA_KERNEL, *arguments, **keywords)
         is_native = (
             operator.namespace != "aten" or operator.is_view or operator.__name__.startswith(NEED_NO_KERNEL)
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import faulthandler
 import functools
 import json
 import os
@@ -231,6 +232,7 @@ def differ(member):
 
 
 def main(scenario, options):
+    faulthandler.enable()
     torch.set_num_threads(1)
     kernels = contextlib.nullcontext()
     if is_on_double():

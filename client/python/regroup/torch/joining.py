@@ -25,17 +25,19 @@ def init_process_group(
 ) -> regroup.Group:
     """Joins the group, and makes it PyTorch's default process group.
 
-    `torch.distributed.destroy_process_group` leaves the group. There can be no other process group.
+    `torch.distributed.destroy_process_group` leaves the group. Until then every further process group, as
+    from `new_group` or a DeviceMesh, is regroup's too, and connects again in each view while its ranks stay.
 
     The functions of `torch.distributed` work inside a step: between a batch and its commit, in `Batches.run`,
     or in a step of the group that this returns. Anywhere else they raise `Invalid`. A failure raises nothing
-    in them. The step runs to its end on garbage, and only its commit fails.
+    in them. The step runs to its end on garbage, and only its commit fails. Object collectives are the
+    exception: they raise `Interrupted` in place of unpickling garbage.
 
     A newcomer waits here until a rank is reserved for it, so a spare runs only the code above this call.
 
     Args:
-        backend: "gloo" or "nccl", for which "nccl-direct" is another name. The default is NCCL where there is
-            a GPU.
+        backend: "gloo", "cpu:gloo,cuda:nccl" or "nccl", for which "nccl-direct" is another name. The default
+            is NCCL where there is a GPU. A job on NCCL can have further groups on Gloo.
         device_id: This member's GPU, for NCCL. The default is the current device.
         timeout: Has no effect, since the option `stall_timeout` takes its place.
         **options: See `regroup.Options`. Here `min_size` defaults to the size, so that no rank changes.
@@ -53,9 +55,9 @@ def init_process_group(
 
     Gloo:
         Each view gets a new Gloo group, which meets through the daemons' store, so no rank hosts the
-        rendezvous. The size of that store limits a job to about 600 members. Gloo listens on the node's
-        address, or on GLOO_SOCKET_IFNAME. Nothing reliably ends an operation that Gloo has begun. So each
-        works on a copy of its output, and an interrupted one is left behind with its group.
+        rendezvous. Gloo listens on the node's address, or on GLOO_SOCKET_IFNAME. Nothing reliably ends an
+        operation that Gloo has begun. So each works on a copy of its output, and an interrupted one is left
+        behind with its group. Integers can be averaged, and PREMUL_SUM works, as on NCCL.
 
     NCCL:
         This has not run on a GPU. Its tests pass on a stand-in for CUDA, with the real libnccl.
