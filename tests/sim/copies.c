@@ -144,20 +144,23 @@ static bool share_a_unit(const struct ledger_member *a, const struct ledger_memb
     return a->place / sim.setup.unit == b->place / sim.setup.unit;
 }
 
-/* Tries every way to give the ranks from this one on a buddy in another unit, with at most so many on their
- * own node. */
-static bool can_part_all(const struct ledger_view *record, size_t rank, unsigned taken, int on_own_node_max)
+/* Of all ways to give each rank a buddy in another unit, the fewest that are on their own node. It is more
+ * than the size if there is no way. */
+static int fewest_on_own_node_with_units_parted(const struct ledger_view *record)
 {
-    if (on_own_node_max < 0 || rank == record->size)
-        return on_own_node_max >= 0;
-    const struct ledger_member *own = &record->entries[rank];
-    for (size_t buddy = 0; buddy < record->size; buddy++) {
-        const struct ledger_member *other = &record->entries[buddy];
-        if (!(taken >> buddy & 1) && !share_a_unit(own, other) &&
-            can_part_all(record, rank + 1, taken | 1U << buddy, on_own_node_max - share_a_node(own, other)))
-            return true;
+    static int fewest[1 << WORKERS_MAX]; /* by the set of buddies that the first so many ranks have taken */
+    unsigned all = (1U << record->size) - 1;
+    fewest[0] = 0;
+    for (unsigned taken = 1; taken <= all; taken++) {
+        const struct ledger_member *own = &record->entries[__builtin_popcount(taken) - 1];
+        fewest[taken] = WORKERS_MAX + 1;
+        for (size_t buddy = 0; buddy < record->size; buddy++) {
+            const struct ledger_member *other = &record->entries[buddy];
+            if (taken >> buddy & 1 && !share_a_unit(own, other))
+                fewest[taken] = MIN(fewest[taken], fewest[taken ^ 1U << buddy] + share_a_node(own, other));
+        }
     }
-    return false;
+    return fewest[all];
 }
 
 static const struct ledger_member *buddy_in(const struct ledger_view *record,
@@ -195,7 +198,8 @@ static void check_choice(const struct ledger_view *record)
     /* On one node the choice is by rank, which goes by units only in a view that can be built. */
     bool is_by_rank_alone =
         most == (int)record->size && ledger_whole_units(record, record->members) != record->members;
-    REQUIRE(in_own_unit == 0 || is_by_rank_alone || !can_part_all(record, 0, 0, on_own_node),
+    REQUIRE(in_own_unit == 0 || is_by_rank_alone ||
+                fewest_on_own_node_with_units_parted(record) > on_own_node,
             "buddies: %d of epoch %" PRIu32 " are in their own unit, and none need be", in_own_unit,
             record->epoch);
 }

@@ -74,7 +74,7 @@ bool ledger_could_take_over(const struct ledger_view *record, unsigned members)
 
 bool ledger_can_go_on(const struct ledger_view *record, unsigned members)
 {
-    return ledger_could_take_over(record, members) &&
+    return ledger_could_take_over(record, members) && copies_are_held(record, members) &&
            copies_are_held(record, ledger_whole_units(record, members));
 }
 

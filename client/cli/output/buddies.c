@@ -32,7 +32,7 @@ static void print_pairs_on_one_node(const struct cli_screen *screen, const Rg__G
 {
     if (!status_spans_nodes(group))
         return;
-    uint32_t *ranks = allocated(calloc(group->n_members, sizeof *ranks));
+    uint32_t *ranks = allocated(calloc(group->n_members + 1, sizeof *ranks));
     size_t count = 0;
     for (size_t rank = 0; rank < group->n_members; rank++)
         if (status_buddy_shares_node(group, rank))

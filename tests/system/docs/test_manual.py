@@ -50,7 +50,11 @@ C_BLOCKS = {
         8,
         by_member("6 of 2", 0, 1, 2, 3) + by_member("22 of 2", 4, 5, 6, 7),
     ),
-    "docs/reference/transfers.md#an-example": ("inside_a_round.c", 4, ["[0] 104", "[1] 102", "[2] 104", "[3] 102"]),
+    "docs/reference/transfers.md#an-example": (
+        "inside_a_round.c",
+        4,
+        ["[0] 104", "[1] 102", "[2] 104", "[3] 102"],
+    ),
 }
 
 

@@ -60,7 +60,10 @@ def test_a_get_waits_for_this_rounds_value_and_holds_up_no_collective(lab, daemo
     [
         (["put"], "the key has 0 bytes, and must have 1 to 64"),
         ([f"put {'k' * 64} fits", f"get {'k' * 65}"], "the key has 65 bytes"),
-        (["put fits x 1024", "put key x 1025"], "the value of 'key' has 1025 bytes, and may have at most 1024"),
+        (
+            ["put fits x 1024", "put key x 1025"],
+            "the value of 'key' has 1025 bytes, and may have at most 1024",
+        ),
         (["put key one", "put key two"], "cannot put 'key': this member has put another value"),
         (["put key four", "get key 3"], "the value of 'key' has 4 bytes, and there is room for 3"),
         ([f"put_many {PUTS_MAX}", "put more x"], "a member can put at most 4096 keys in one round"),
@@ -88,10 +91,14 @@ def test_one_get_too_many_ends_them_all(lab, daemon):
 @pytest.mark.parametrize(("kind", "bound"), [(7, PUTS_MAX), (8, GETS_MAX)], ids=["puts", "gets"])
 def test_the_daemon_holds_a_client_of_ones_own_to_the_same_bounds(strain, kind, bound):
     def item(round_number, key):
-        return wire.frame(wire.field(kind, wire.field(1, 1) + wire.field(2, key) + wire.field(4, round_number)))
+        return wire.frame(
+            wire.field(kind, wire.field(1, 1) + wire.field(2, key) + wire.field(4, round_number))
+        )
 
     member = strain.member("greedy")
-    member.send(item(1, "dropped") + b"".join(item(2, f"key{index}") for index in range(bound)) + item(2, "key0"))
+    member.send(
+        item(1, "dropped") + b"".join(item(2, f"key{index}") for index in range(bound)) + item(2, "key0")
+    )
     member.send(wire.frame(wire.field(12, wire.field(1, "all are read"))))
     wait_until(lambda: "all are read" in strain.daemon.log(), "the daemon has read them")
     assert not strain.daemon.events("rebuilding")

@@ -90,6 +90,20 @@ static bool is_let_go(const struct next_membership *membership, size_t rank)
     return fate == FATE_REMOVED || fate == FATE_DISBANDED || membership->is_postponed[rank];
 }
 
+/* While nobody has declared a layout, a silent member may well have protected memory that nobody else has. */
+static bool may_miss_the_silent(const Rg__View *view, const struct view_reports *reports)
+{
+    bool any_is_silent = false;
+    for (size_t rank = 0; rank < view->n_members; rank++) {
+        const struct member_report *member = &reports->members[rank];
+        if (member->layout != LAYOUT_UNDECLARED && !view->members[rank]->lacks_state)
+            return false;
+        if (member_report_is_silent(member))
+            any_is_silent = true;
+    }
+    return any_is_silent && !reports->build_overdue && !reports->newcomers_overdue;
+}
+
 /* With buddies, only protected memory counts as replicated by position. A position whose members have failed
  * before their layouts were known is taken to be like the others, and the sync checks that. Nobody is let go
  * on such a guess. A newcomer's layout is no evidence, since it may be wrong. */
@@ -97,7 +111,7 @@ static void mark_unprotected_positions(const struct next_membership *membership,
 {
     const Rg__View *view = membership->view;
     uint32_t unit = settings_unit(view->settings);
-    bool may_guess = true;
+    bool may_guess = !may_miss_the_silent(view, membership->reports);
     for (size_t rank = 0; rank < view->n_members; rank++) {
         uint64_t layout = membership->reports->members[rank].layout;
         if (!membership->health[rank].holds_state)
