@@ -5,6 +5,7 @@ import itertools
 import os
 import random
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import torch
 import torch.distributed as dist
 from members import PythonJob, die, note
 from regroup.torch import State, Steps
+from regroup.torch.restart.resume_check import _IntegerHistory
 from test_sharded import finish_with_replacements
 from torch import nn
 from torch.distributed.fsdp import fully_shard
@@ -211,9 +213,10 @@ def weights_that_are_set_after_steps_is_made(kills):
     bench = Bench(kills, "ddp")
     steps = Steps(bench.model, bench.optimizer)
     bench.model.module[2].weight.data.fill_(0.5)
-    for step in steps.until(4):
-        bench.train(step)
-    bench.optimizer.param_groups[0]["lr"] /= 2
+    if steps.number < 4:
+        for step in steps.until(4):
+            bench.train(step)
+        bench.optimizer.param_groups[0]["lr"] /= 2
     for step in steps.until(12):
         bench.train(step)
     return bench.result()
@@ -227,6 +230,59 @@ def a_count_since_the_latest_log_line(kills):
         unlogged += 1
         if step in (1, 9):
             unlogged = 0
+    return bench.result()
+
+
+def a_parameter_outside_any_module_and_a_path(kills):
+    bench = Bench(kills)
+    scale = nn.Parameter(torch.ones(()))
+    optimizer = torch.optim.Adam([scale], lr=0.1)
+    state = State(latest=None)
+    for step in Steps(bench.model, bench.optimizer, optimizer, state).until(12):
+        bench.train(step, scale * torch.randn(4, 8))
+        optimizer.step()
+        optimizer.zero_grad()
+        state.latest = Path(f"{step}.pt")
+    return bench.result(scale.item(), state.latest)
+
+
+def two_phases_with_a_loader_each(kills):
+    bench = Bench(kills)
+    loaders = [data.DataLoader(Noisy(), 16, shuffle=True), data.DataLoader(Stream(), 5)]
+    state = State(phase=0)
+    steps = Steps(bench.model, bench.optimizer, *loaders, state)
+    for state.phase in range(state.phase, 2):  # noqa: B020
+        for inputs in loaders[state.phase]:
+            steps.commit()
+            bench.train(steps.number, inputs)
+    return bench.result(steps.number)
+
+
+def workers_that_persist(kills):
+    bench = Bench(kills)
+    loader = data.DataLoader(Noisy(0), 16, shuffle=True, num_workers=1, persistent_workers=True)
+    batches = endless(loader)
+    for step in Steps(bench.model, bench.optimizer, loader).until(12):
+        bench.train(step, next(batches))
+    return bench.result()
+
+
+def a_backward_pass_after_the_update(kills):
+    bench = Bench(kills, "ddp")
+    for step in Steps(bench.model, bench.optimizer).until(12):
+        bench.update()
+        bench.backward(step)
+    return bench.result()
+
+
+def a_sharded_teacher_and_an_object_of_one_rank(kills):
+    bench = Bench(kills)
+    teacher = fully_shard(nn.Linear(8, 8))
+    own = [State(seen=0)] if dist.get_rank() == 0 else []
+    for step in Steps(*own, bench.model, bench.optimizer).until(12):
+        with torch.no_grad():
+            inputs = teacher(torch.randn(4, 8))
+        bench.train(step, inputs)
     return bench.result()
 
 
@@ -285,6 +341,11 @@ def run(script, kills):
         own_generators_and_values_of_one_rank,
         weights_that_are_set_after_steps_is_made,
         a_count_since_the_latest_log_line,
+        a_parameter_outside_any_module_and_a_path,
+        two_phases_with_a_loader_each,
+        workers_that_persist,
+        a_backward_pass_after_the_update,
+        a_sharded_teacher_and_an_object_of_one_rank,
         a_script_that_catches_every_exception,
         channels_last_and_tied_weights,
     ],
@@ -396,6 +457,14 @@ def an_epoch(kills):
             bench.train(steps.number, inputs * epoch)
 
 
+def a_phase_that_is_not_skipped(kills):
+    bench = Bench(kills)
+    steps = Steps(bench.model, bench.optimizer)
+    for stop in (3, 9):
+        for step in steps.until(stop):
+            bench.train(step)
+
+
 class Counting:
     def __init__(self):
         self.position = 0
@@ -441,6 +510,7 @@ def a_source_that_is_read_before_the_commit(kills):
         (a_loader, "the DataLoader of the Noisy gives other samples"),
         (a_loader_of_a_stream, "the DataLoader of the Stream gives other samples"),
         (an_epoch, "the counter epoch was 1, and now is 0"),
+        (a_phase_that_is_not_skipped, "skip both with `if steps.number < 3:`"),
         (a_source_that_is_read_before_the_commit, "the Counting has moved on"),
     ],
 )
@@ -468,7 +538,7 @@ def run_at_any_size(script):
 def note_samples(kills):
     bench = Bench(kills)
     sampler = data.DistributedSampler(range(96))
-    loader = data.DataLoader(range(96), 2, sampler=sampler)
+    loader = data.DataLoader(range(96), 12 // dist.get_world_size(), sampler=sampler)
     steps = Steps(bench.model, bench.optimizer, loader)
     for indices in loader:
         steps.commit()
@@ -497,6 +567,16 @@ def a_best_loss(kills):
 def test_a_lost_number_that_is_no_counter_is_reported(lab, daemon):
     job = PythonJob(lab, daemon, SIZE, run, a_best_loss, [6])
     assert any("best is 2.5 and not 0.5" in member.log() for member in finish_with_replacements(job))
+
+
+def test_a_clock_in_whole_seconds_is_not_taken_for_a_counter():
+    def history_over(seconds):
+        history = _IntegerHistory(0, started=time.monotonic() - seconds)
+        for step in range(2000):
+            history.observe(step // 2)
+        return history
+
+    assert history_over(100).is_counter and not history_over(999).is_counter
 
 
 # The function's end, and wrong uses.
@@ -554,9 +634,15 @@ def make_wrong_calls():
     def function():
         assert "a list has no state_dict" in refusal(lambda: Steps([1]))
         assert "copy_every is 0" in refusal(lambda: Steps(copy_every=0))
-        steps = Steps(State(callback=print))
+        loader = data.DataLoader(range(4))
+        too_early = iter(loader)
+        state = State()
+        steps = Steps(state, loader)
         assert "has a Steps already" in refusal(Steps)
-        steps.commit()
+        assert "after Steps is made" in refusal(lambda: next(too_early))
+        for step in steps.until(9):
+            if step == 4:
+                state.callback = print
 
     assert "the state of the State cannot be sent" in refusal(function)
 

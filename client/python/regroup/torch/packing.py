@@ -20,6 +20,8 @@ _ALLOWED_CONSTRUCTORS = {
     "numpy": "dtype ndarray",
     "numpy._core.multiarray": "_reconstruct scalar",
     "numpy.core.multiarray": "_reconstruct scalar",
+    "pathlib": "PosixPath",
+    "pathlib._local": "PosixPath",
     "torch": "Size device",
     "torch._utils": "_rebuild_sparse_tensor",
     "torch.serialization": "_get_layout",
@@ -133,7 +135,11 @@ def require_data(value: Any, what: str) -> None:
 
         unpickle_outline(pickle_outline(value, keep), tensors.__getitem__)
     except (pickle.PickleError, AttributeError, TypeError) as error:
-        raise Invalid(
-            f"{what} cannot be sent to a newcomer, which loads only tensors, arrays, numbers, text and "
-            f"the built-in containers: {error}"
-        ) from error
+        raise Invalid(describe_non_data(what, error)) from error
+
+
+def describe_non_data(what: str, error: Exception) -> str:
+    return (
+        f"{what} cannot be sent to a newcomer, which loads only tensors, arrays, numbers, text and "
+        f"the built-in containers: {error}"
+    )

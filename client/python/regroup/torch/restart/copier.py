@@ -1,25 +1,29 @@
 """Decides at which steps the state is copied and how, and makes a copy safe once its step commits."""
 
 import logging
+import pickle
 
 import torch
 
-from regroup.torch.packing import require_data
+from regroup.torch.packing import describe_non_data, require_data
+from regroup.torch.restart import internals
 from regroup.torch.restart.calls import Call
 from regroup.torch.restart.capture import CopyPlan, Reading, read_state
 from regroup.torch.restart.copy_in_flight import CopyInFlight
 from regroup.torch.restart.given import Given
 from regroup.torch.restart.host_copy import Manifest
-from regroup.torch.restart.resharding import find_obstacle, gather_from_all, summarize
+from regroup.torch.restart.records import read_outline
+from regroup.torch.restart.resharding import Summary, find_obstacle, gather_from_all, summarize
 from regroup.torch.restart.resume_check import Facts
 from regroup.torch.rng import Rngs
 from regroup.view import View
 
 _logger = logging.getLogger(__name__)
 
-# The first copies are checked for state that could not be loaded. An optimizer has none before its first
+# The first copies are checked for state that could not be resharded. An optimizer has none before its first
 # step.
 _COPIES_CHECKED = 2
+_STEPS_POSTPONED_UNREMARKED = 1000
 
 
 class Copier:
@@ -35,6 +39,8 @@ class Copier:
         self._copy_count = 0  # in this call
         self._shares_replicas = True
         self._overlaps = True
+        self._loadable_outlines: dict[str, bytes] = {}  # the latest of each part
+        self._steps_postponed = 0
         self._stream: torch.cuda.Stream | None = None
         self._plan: CopyPlan | None = None
         self._reading: Reading | None = None  # of the state for the next copy
@@ -58,7 +64,14 @@ class Copier:
             return False
         self._owes_copy = True
         if self._is_postponed:
+            self._steps_postponed += 1
+            if self._steps_postponed == _STEPS_POSTPONED_UNREMARKED:
+                _logger.warning(
+                    "no copy was made for %d steps, since FSDP has held unreduced gradients after each",
+                    self._steps_postponed,
+                )
             return False
+        self._steps_postponed = 0
 
         reading = reading or self._read()
         if self._plan is None or not self._plan.fits(reading, shares_replicas=self._shares_replicas):
@@ -74,6 +87,7 @@ class Copier:
             size=self._plan.size,
             generators=rngs.get_states_by_name(),
             generators_at_entry=self._call.generators_at_entry,
+            has_rng_tracker=internals.has_rng_tracker(),
             shares_replicas=self._shares_replicas,
         )
         self._in_flight = CopyInFlight(
@@ -97,9 +111,12 @@ class Copier:
             return None
         assert facts is not None
         self.finish_transfers(facts.dump())
+        unloadable = self._find_unloadable(self._in_flight.own.manifest)
         if self._call.job.can_resize and self._copy_count < _COPIES_CHECKED:
-            return find_obstacle(gather_from_all(summarize(self._in_flight.own)))
-        return None
+            summary = Summary({}, {}) if unloadable else summarize(self._in_flight.own)
+            obstacle = find_obstacle(gather_from_all(summary))
+            return unloadable or obstacle
+        return unloadable
 
     def finish_transfers(self, next_step: bytes) -> None:
         if self._in_flight is not None:
@@ -144,7 +161,20 @@ class Copier:
         return self._owes_copy or step % self._copy_every == 0
 
     def _read(self) -> Reading:
-        if self._copy_count < _COPIES_CHECKED:
+        try:
+            return read_state(self._given.parts)
+        except (pickle.PickleError, AttributeError, TypeError):
             for title, part in zip(self._given.titles, self._given.parts, strict=True):
-                require_data(part.state_dict(), f"the state of {title}")
-        return read_state(self._given.parts)
+                require_data(part.state_dict(), f"the state of {title}")  # which names the object
+            raise
+
+    def _find_unloadable(self, manifest: Manifest) -> str | None:
+        """A copy that cannot be loaded must not replace one that can."""
+        for title, outline in zip(manifest.titles, manifest.outlines, strict=True):
+            if outline != self._loadable_outlines.get(title):
+                try:
+                    read_outline(outline)
+                except pickle.PickleError as error:
+                    return describe_non_data(f"the state of {title}", error)
+                self._loadable_outlines[title] = outline
+        return None

@@ -1,5 +1,6 @@
 """The objects given to Steps, each as a part of the state that can be read and loaded exactly."""
 
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -80,23 +81,23 @@ class Gradients:
 
     def __init__(self) -> None:
         self.parameters: list[torch.Tensor] = []
-        self._used: dict[int, tuple[int, int]] = {}  # by the parameter's id: its gradient's id and version
+        # By the parameter's id: the gradient that its optimizer last used, and that one's version then.
+        self._used: dict[int, tuple[weakref.ref[torch.Tensor], int]] = {}
 
     def mark_used_by(self, optimizer: Optimizer) -> None:
         for group in optimizer.param_groups:
             for parameter in group["params"]:
                 if parameter.grad is not None:
-                    self._used[id(parameter)] = _identity_of(parameter.grad)
-
-    def forget_uses(self) -> None:
-        """Call it in each step, since a later gradient may get the id of one that was freed."""
-        self._used = {}
+                    self._used[id(parameter)] = (
+                        weakref.ref(parameter.grad),
+                        internals.version_of(parameter.grad),
+                    )
 
     def state_dict(self) -> dict[int, torch.Tensor]:
         unused = {}
         for index, parameter in enumerate(self.parameters):
             gradient = parameter.grad
-            if gradient is not None and self._used.get(id(parameter)) != _identity_of(gradient):
+            if gradient is not None and not self._is_used(parameter, gradient):
                 unused[index] = gradient
         return unused
 
@@ -104,15 +105,31 @@ class Gradients:
         for index, parameter in enumerate(self.parameters):
             parameter.grad = state.get(index)
 
+    def _is_used(self, parameter: torch.Tensor, gradient: torch.Tensor) -> bool:
+        if id(parameter) not in self._used:
+            return False
+        used, version = self._used[id(parameter)]
+        return used() is gradient and version == internals.version_of(gradient)
 
-def _identity_of(tensor: torch.Tensor) -> tuple[int, int]:
-    return id(tensor), internals.version_of(tensor)
+
+class OtherParameters:
+    """Those that an optimizer trains and that no given module has, such as a learned temperature."""
+
+    def __init__(self) -> None:
+        self.parameters: list[torch.Tensor] = []
+
+    def state_dict(self) -> list[torch.Tensor]:
+        return self.parameters
+
+    def load_state_dict(self, state: list[torch.Tensor]) -> None:
+        for parameter, saved in zip(self.parameters, state, strict=True):
+            internals.local_tensor(parameter).detach().copy_(internals.local_tensor(saved))
 
 
 class Given:
     """Attributes:
     objects: As the script gave them.
-    parts: One for each object, and then the gradients.
+    parts: One for each object, and then two that every job has.
     titles: The name of each part, for errors.
     optimizers: Those of the objects that are optimizers.
     loaders: The parts that stand for DataLoaders with no state_dict of their own.
@@ -121,8 +138,9 @@ class Given:
     def __init__(self, objects: Sequence[Any]) -> None:
         self.objects = list({id(item): item for item in objects}.values())
         self.gradients = Gradients()
-        self.parts: list[Stateful] = [*map(_part_for, self.objects), self.gradients]
-        self.titles = [*_titles_of(self.objects), "the gradients"]
+        self._other_parameters = OtherParameters()
+        self.parts: list[Stateful] = [*map(_part_for, self.objects), self._other_parameters, self.gradients]
+        self.titles = [*_titles_of(self.objects), "the optimizers' other parameters", "the gradients"]
         self.optimizers = [item for item in self.objects if isinstance(item, Optimizer)]
         self.loaders = [part for part in self.parts if isinstance(part, LoaderPosition)]
         self.list_contents()
@@ -136,8 +154,11 @@ class Given:
         self.ddps = [module for module in self.submodules if isinstance(module, DistributedDataParallel)]
 
         parameters = [parameter for part in modules for parameter in part.module.parameters()]
-        for optimizer in self.optimizers:
-            parameters += [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        in_modules = {id(parameter) for parameter in parameters}
+        groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
+        trained = [parameter for group in groups for parameter in group["params"]]
+        self._other_parameters.parameters = [each for each in trained if id(each) not in in_modules]
+        parameters += self._other_parameters.parameters
         self.gradients.parameters = list({id(parameter): parameter for parameter in parameters}.values())
         self.anchors = Anchors([tensor for tensor in tensors + parameters if isinstance(tensor, DTensor)])
 
@@ -159,11 +180,8 @@ class Given:
         return by_tensor
 
     def has_unreduced_gradients(self) -> bool:
-        """Whether the script is amid an accumulation without communication, which is no moment for a copy."""
-        if any(internals.fsdp_holds_gradients(module) for module in self.submodules):
-            return True
-        has_skipped_a_reduction = any(not ddp.require_forward_param_sync for ddp in self.ddps)
-        return has_skipped_a_reduction and bool(self.gradients.state_dict())
+        """Whether FSDP is amid an accumulation without communication, which is no moment for a copy."""
+        return any(internals.fsdp_holds_gradients(module) for module in self.submodules)
 
 
 def _part_for(item: Any) -> Stateful:

@@ -73,6 +73,7 @@ class Manifest(NamedTuple):
     size: int  # of the part of the buffer that is in use
     generators: dict[str, bytes]
     generators_at_entry: dict[str, bytes]  # as the function was called
+    has_rng_tracker: bool
     shares_replicas: bool  # whether a rank keeps only its share of a replicated tensor
 
     def dump(self) -> bytes:

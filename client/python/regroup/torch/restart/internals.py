@@ -11,12 +11,13 @@ from typing import Any
 import torch
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Placement, _utils
+from torch.distributed.tensor import DTensor, Placement, _random, _utils
 from torch.utils.data import DataLoader, dataloader
 
 from regroup.torch.pytorch_private import require_names
 
 require_names(torch, ["_foreach_copy_", "_foreach_norm", "Tensor._version"])
+require_names(_random, ["_rng_tracker", "OffsetBasedRNGTracker"])
 require_names(_utils, ["compute_local_shape_and_global_offset"])
 require_names(dataloader, ["DataLoader._index_sampler", "_BaseDataLoaderIter._next_index"])
 
@@ -48,6 +49,16 @@ def copy_each(destinations: list[torch.Tensor], sources: list[torch.Tensor], *, 
 
 def sums_of_magnitudes(tensors: list[torch.Tensor]) -> Sequence[torch.Tensor]:
     return torch._foreach_norm(tensors, 1, dtype=torch.float64)
+
+
+def has_rng_tracker() -> bool:
+    """Whether DTensor has run a random operator on a GPU."""
+    return _random._rng_tracker is not None
+
+
+def make_rng_tracker(mesh: DeviceMesh) -> None:
+    """If DTensor made it, it would give every rank the generator of rank 0, as it has done once already."""
+    _random._rng_tracker = _random.OffsetBasedRNGTracker(mesh, run_state_sync=False)
 
 
 def fsdp_holds_gradients(module: Any) -> bool:
@@ -90,6 +101,10 @@ def with_index_sampler(loader: DataLoader[Any], sampler: Iterable[Any]) -> DataL
     name = "sampler" if loader.batch_sampler is None else "batch_sampler"
     vars(clone).update({name: sampler, "persistent_workers": False})
     return clone
+
+
+def is_iterator_of(iterator: Any, loader: DataLoader[Any]) -> bool:
+    return iterator._index_sampler is loader._index_sampler and iterator._dataset is loader.dataset
 
 
 def dataset_of(iterator: Any) -> Any:

@@ -47,6 +47,9 @@ class Anchors:
             self._by_spread.setdefault(spread, index)
             self._by_mesh.setdefault(spread.mesh, index)
 
+    def gpu_mesh(self) -> DeviceMesh | None:
+        return next((mesh for mesh in self._by_mesh if mesh.device_type == "cuda"), None)
+
     def describe(self, dtensor: DTensor, title: str) -> Distribution:
         """`title` names the object that has the DTensor, for an error."""
         spread = Spread(dtensor.device_mesh, dtensor.placements)

@@ -58,8 +58,8 @@ class OwnCopy:
 def require_same_objects(manifest: Manifest, given: Given) -> None:
     if manifest.titles != given.titles:
         raise Invalid(
-            f"Steps is given [{', '.join(given.titles[:-1])}], and the copy of the state is of "
-            f"[{', '.join(manifest.titles[:-1])}]"
+            f"Steps is given [{', '.join(given.titles[:-2])}], and the copy of the state is of "
+            f"[{', '.join(manifest.titles[:-2])}]"
         )
 
 

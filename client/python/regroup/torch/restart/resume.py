@@ -9,7 +9,7 @@ from regroup.torch.restart.calls import Call
 from regroup.torch.restart.capture import fingerprint, read_state
 from regroup.torch.restart.data_loaders import LoaderPosition
 from regroup.torch.restart.given import Given
-from regroup.torch.restart.resharding import OtherSize
+from regroup.torch.restart.resharding import OtherSize, gather_from_all
 from regroup.torch.restart.restore import OwnCopy, Restore, Source, require_same_objects
 from regroup.torch.restart.resume_check import Facts, find_forgotten_state, warn_of_lost_numbers
 from regroup.torch.rng import Rngs
@@ -50,18 +50,29 @@ class Resume:
 
     def begin_first_step(self, rngs: Rngs) -> None:
         """The code since the load has run before, and the copy has its effects. So they are undone."""
-        differs = [now != loaded for now, loaded in zip(self._fingerprints(), self._as_loaded, strict=True)]
-        counts = self._call.add_up(differs)
-        changed = [index for index, count in zip(self._watched, counts, strict=True) if count > 0]
-        for index in changed:
-            if _is_stream(self._given.parts[index]):
+        titles = self._given.titles
+        fingerprints = zip(self._watched, self._fingerprints(), self._as_loaded, strict=True)
+        own = {
+            titles[index]: _is_stream(self._given.parts[index])
+            for index, now, then in fingerprints
+            if now != then
+        }
+        # Replicas load together. The parts go by their titles, since ranks may have given different objects.
+        is_stream_by_title = {
+            title: is_stream for each in gather_from_all(own) for title, is_stream in each.items()
+        }
+        for title, is_stream in is_stream_by_title.items():
+            if is_stream:
                 self._call.stop_job(
-                    f"{self._given.titles[index]} has moved on between the making of Steps and the first "
-                    "commit, so a resumed job would skip data: read it only after the commit"
+                    f"{title} has moved on between the making of Steps and the first commit, so a resumed "
+                    "job would skip data: read it only after the commit"
                 )
-        if changed:
-            self._load(changed)
+        if is_stream_by_title:
+            self._load([index for index in self._watched if titles[index] in is_stream_by_title])
 
+        mesh = self._given.anchors.gpu_mesh()
+        if self.manifest.has_rng_tracker and mesh is not None and not internals.has_rng_tracker():
+            internals.make_rng_tracker(mesh)
         if self.is_resized:
             rngs.derive_new_seeds(self.manifest.step)
         else:

@@ -7,6 +7,7 @@ runs that step again. If it then does something else, it depends on something th
 import gc
 import itertools
 import logging
+import time
 import weakref
 from collections import deque
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ from regroup.torch.hashing import checksum, stable_hash
 from regroup.torch.hyperparameters import hyperparameters_of
 from regroup.torch.packing import Stateful, dump_data, load_data
 from regroup.torch.restart import internals
-from regroup.torch.restart.given import Given
+from regroup.torch.restart.given import Given, ModuleState
 from regroup.torch.script_variables import with_attributes
 
 _logger = logging.getLogger(__name__)
@@ -121,12 +122,15 @@ class _IntegerHistory:
     after_one_step: int | None = None
     increments: set[int] = field(default_factory=set)  # at most three are kept
     steps: int = 0
+    rise: int = 0
+    started: float = field(default_factory=time.monotonic)
 
     def observe(self, value: int) -> None:
         if len(self.increments) < 3:
             self.increments.add(value - self.value)
         if self.after_one_step is None:
             self.after_one_step = value
+        self.rise += value - self.value
         self.value = value
         self.steps += 1
 
@@ -137,8 +141,11 @@ class _IntegerHistory:
     @property
     def is_counter(self) -> bool:
         """It has only ever risen by one, or by the same amount in each step, unlike a peak or a clock."""
-        if self.increments <= {0, 1}:
-            return 1 in self.increments
+        if self.increments == {0, 1}:
+            keeps_time = self.rise > 2 and abs(time.monotonic() - self.started - self.rise) < 2
+            return not keeps_time
+        if self.increments == {1}:
+            return True
         return len(self.increments) == 1 and self.steps > 1 and min(self.increments) > 0
 
 
@@ -183,7 +190,7 @@ class StepObserver:
             # A variable's own attributes are covered with it.
             is_covered = id(variables.get(name.partition(".")[0])) in given or id(value) in given
             if not is_covered and self._looks_like_a_model(value):
-                self._other_models[name] = value
+                self._other_models[name] = _ends_of(value) if isinstance(value, nn.Module) else value
         self._lasting_numbers = set(_numbers_among(variables))
         self._integers = {
             name: _IntegerHistory(value) for name, value in variables.items() if type(value) is int
@@ -312,9 +319,18 @@ class StepObserver:
         return 2 * sum(tensor.shape in shapes for tensor in _tensors_of(value)) >= len(parameters) > 0
 
 
+def _ends_of(module: nn.Module) -> list[torch.Tensor]:
+    """Its last parameter, and its first buffer or else its first parameter.
+
+    They come from the state_dict, for which FSDP puts its shards in the place of any whole parameters.
+    """
+    tensors = tensors_in(list(ModuleState(module).tensors().values()))
+    parameters = [tensor for tensor in tensors if isinstance(tensor, nn.Parameter)]
+    buffers = [tensor for tensor in tensors if not isinstance(tensor, nn.Parameter)]
+    return (buffers or parameters)[:1] + parameters[-1:]
+
+
 def _tensors_of(model: Any) -> list[torch.Tensor]:
-    if isinstance(model, nn.Module):
-        return list(model.parameters())
     return tensors_in(list(model.values()) if isinstance(model, dict) else model)
 
 
@@ -322,7 +338,13 @@ def _sample_checksums(model: Any) -> list[torch.Tensor]:
     """Of its first and last tensors alone, since a frozen model beside the trained one can be large."""
     tensors = _tensors_of(model)
     ends = [internals.local_tensor(tensor) for tensor in tensors[:1] + tensors[-1:]]
-    return [checksum(tensor) for tensor in ends if not tensor.is_meta and type(tensor.data) is torch.Tensor]
+    return [checksum(tensor) for tensor in ends if _can_be_read(tensor)]
+
+
+def _can_be_read(tensor: torch.Tensor) -> bool:
+    if tensor.is_meta or tensor.is_quantized or tensor.layout != torch.strided:
+        return False
+    return type(tensor.data) is torch.Tensor and tensor.untyped_storage().nbytes() > 0
 
 
 def _hash_of_batch(batch: Any) -> int:

@@ -55,7 +55,7 @@ class Steps:
     If there is a safe copy, making a Steps loads it. All members must make one, and take the same steps.
 
     Beside the given objects, a copy has the random generators, each module's mode, which parameters are
-    frozen, and gradients that no optimizer has used yet. While FSDP or DDP hold gradients that they have not
+    frozen, and gradients that no optimizer has used yet. While FSDP holds gradients that it has not
     reduced, the copy waits for a later step. A member's host memory holds four times its share of the state.
     What DDP or a DTensor's placements show to be replicated is shared out among the replicas.
 
@@ -118,8 +118,15 @@ class Steps:
             Each step's number, after a commit.
 
         Raises:
-            Invalid: As for `commit`.
+            Invalid: As for `commit`. Or the job has resumed past `stop`, so that what follows this loop, such
+                as a save, would run on a later state. Skip a phase that is over by `number`.
         """
+        is_resuming = self._resume is not None and self._machine.state is _Stage.BEFORE_FIRST_STEP
+        if is_resuming and stop <= self._number:
+            self._call.stop_job(
+                f"the job resumes at step {self._number}, so the code after until({stop}) would run again, "
+                f"on later weights: skip both with `if steps.number < {stop}:`"
+            )
         while True:
             if self._machine.state is _Stage.IN_STEP:
                 self._end_step(callers_variables(), copies_next=self._number + 1 < stop)
@@ -161,9 +168,14 @@ class Steps:
         def after_step(optimizer: Optimizer, *_: object) -> None:
             self._given.gradients.mark_used_by(optimizer)
 
+        def on_batch(iterator: Any, batch: Any) -> None:
+            for loader in self._given.loaders:
+                loader.require_followed(iterator)
+            self._observer.on_batch(iterator, batch)
+
         at_end.enter_context(register_optimizer_step_pre_hook(before_step))
         at_end.enter_context(register_optimizer_step_post_hook(after_step))
-        at_end.enter_context(internals.watching_loaders(self._observer.on_indices, self._observer.on_batch))
+        at_end.enter_context(internals.watching_loaders(self._observer.on_indices, on_batch))
         for loader in self._given.loaders:
             at_end.enter_context(loader.following())
         at_end.callback(self._copier.abandon)
@@ -175,7 +187,6 @@ class Steps:
             self._prepare_first_step(callers_variables())
         self._machine.move_to(_Stage.IN_STEP)
         is_copied = self._copier.start_if_due(view, self._number, self._rngs)
-        self._given.gradients.forget_uses()
         self._observer.begin_step(records=is_copied, is_repeated=self._resume is not None)
 
     def _prepare_first_step(self, variables: dict[str, Any]) -> None:
