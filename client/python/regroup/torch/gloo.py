@@ -18,7 +18,7 @@ from regroup.torch.communicator import (
 )
 from regroup.torch.gloo_barrier import Deadline
 from regroup.torch.gloo_group import SYNC_TAG, GlooGroup, PendingWork
-from regroup.torch.gloo_rendezvous import Meeting
+from regroup.torch.gloo_rendezvous import Meeting, RendezvousStore
 from regroup.torch.gloo_subgroups import GlooSubgroupChannel, GlooSubgroups
 from regroup.torch.gloo_work import require_supported_layouts, start_on
 
@@ -71,11 +71,15 @@ class Gloo(Communicator, Backend):
         old_group = self.group
         self.group = None
         build.stopped()
+        store = RendezvousStore(Meeting.in_build(build))
         try:
-            group = build.run(lambda: GlooGroup(Meeting.in_build(build)))
+            group = build.run(lambda: GlooGroup(store))
             self._reaper.adopt(group)
             self._subgroups.host = build.host
             self.group = group
+        except Interrupted:
+            store.cancel()
+            raise
         finally:
             self._subgroups.enter_view(build.epoch)
             if old_group is not None:

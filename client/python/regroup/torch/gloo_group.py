@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 
 from regroup.torch import pytorch_private
-from regroup.torch.gloo_rendezvous import Meeting, RendezvousStore
+from regroup.torch.gloo_rendezvous import RendezvousStore
 
 # How long one wait for Gloo lasts, before the waiter looks whether its step is over.
 POLL_INTERVAL = timedelta(milliseconds=2)
@@ -61,7 +61,7 @@ class PendingWork(Protocol):
 
 
 class GlooGroup:
-    """Connects to all the other members as it is made, which can block for ever if one of them has died.
+    """Connects to all the other members as it is made, which blocks until its store is cancelled if one dies.
 
     Attributes:
         pending: The work that nobody has finished waiting for, as a set that keeps its order.
@@ -70,13 +70,14 @@ class GlooGroup:
         has_closed_links: Whether `close_links` has been called.
     """
 
-    def __init__(self, meeting: Meeting) -> None:
+    def __init__(self, store: RendezvousStore) -> None:
+        meeting = store.meeting
         self.view_epoch = meeting.view_epoch
         self.rank = meeting.rank
         self.size = meeting.size
-        self._store = RendezvousStore(meeting)
+        self._store = store
 
-        devices = _make_devices(meeting.host)
+        devices = store.devices = _make_devices(meeting.host)
         self._device_count = len(devices)
         gloo = pytorch_private.connect_gloo(self._store, self.rank, self.size, devices, _GLOO_TIMEOUT)
         self._process_group = dist.ProcessGroup(self._store, self.rank, self.size)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import socket
+import struct
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -13,11 +16,12 @@ import torch.distributed as dist
 
 from regroup import store
 from regroup.backend import VALUE_MAX, Build
-from regroup.errors import Failed
+from regroup.errors import Failed, Interrupted
 from regroup.view import View
 
 _WORD_BYTES = 8
 _LOOPBACK = "127.0.0.1"
+_OWN_CALL_SECONDS_MAX = 1
 
 
 @dataclass(frozen=True)
@@ -61,34 +65,72 @@ class RendezvousStore(dist.Store):
     """The methods of PyTorch's Store that Gloo uses to connect.
 
     PyTorch holds only the C++ half of this object, so keep a reference for as long as it may be called.
+
+    Attributes:
+        meeting: Who connects.
+        devices: Gloo's listeners. They are held so that their ports are still this process's in `cancel`.
     """
 
     def __init__(self, meeting: Meeting) -> None:
         super().__init__()
-        self._meeting = meeting
+        self.meeting = meeting
+        self.devices: list[object] = []
         self._known: dict[str, bytes] = {}  # packed, since all of them would take the square of the size
+        self._latest_key = ""  # that Gloo has read
+        self._is_cancelled = False
 
     def set(self, key: str, value: str | bytes) -> None:
         if isinstance(value, str):
             value = value.encode()
         packed = _pack(value)
         if len(packed) > VALUE_MAX:
-            raise Failed(f"Gloo's address for {self._meeting.size} members does not fit the daemons' store")
-        self._meeting.put(key, packed)
+            raise Failed(f"Gloo's address for {self.meeting.size} members does not fit the daemons' store")
+        self.meeting.put(key, packed)
         self._known[key] = packed
 
     def get(self, key: str) -> bytes:
         self.wait([key])
+        self._latest_key = key
+        if self._is_cancelled:
+            raise Interrupted("the rendezvous was cancelled")
         return _unpack(self._known[key])
 
     def wait(self, keys: list[str], timeout: timedelta | None = None) -> None:
         """regroup's time limits take the place of `timeout`."""
         for key in keys:
             if key not in self._known:
-                self._known[key] = self._meeting.get(key)
+                self._known[key] = self.meeting.get(key)
 
     def check(self, keys: list[str]) -> bool:
         return all(key in self._known for key in keys)
+
+    def cancel(self) -> None:
+        """Ends the connecting, so that its thread and its sockets are freed.
+
+        Gloo reads all addresses, and may then wait for the call of a member that has stopped since it gave
+        its own. Nothing but that call ends the wait, so this makes it in the place of each member.
+        """
+        self._is_cancelled = True
+        # A key is a device's index and a rank. With another form, the thread is only left behind.
+        device, _, rank = self._latest_key.rpartition("/")
+        if rank == str(self.meeting.size - 1):
+            with suppress(KeyError, OSError, ValueError, struct.error):
+                _call_own_listener(_unpack(self._known[f"{device}/{self.meeting.rank}"]), self.meeting.size)
+
+
+def _call_own_listener(value: bytes, size: int) -> None:
+    """The value has the host's name and a sockaddr, each after its length, and then a word for each rank.
+
+    A caller says who it is by sending its word.
+    """
+    (name_length,) = struct.unpack_from("=Q", value)
+    sockaddr = value[2 * _WORD_BYTES + name_length :]
+    (family,) = struct.unpack_from("=H", sockaddr)
+    (port,) = struct.unpack_from("!H", sockaddr, 2)
+    host = socket.inet_ntop(family, sockaddr[4:8] if family == socket.AF_INET else sockaddr[8:24])
+    for start in range(len(value) - size * _WORD_BYTES, len(value), _WORD_BYTES):
+        with socket.create_connection((host, port), timeout=_OWN_CALL_SECONDS_MAX) as call:
+            call.sendall(value[start : start + _WORD_BYTES])
 
 
 def _pack(value: bytes) -> bytes:

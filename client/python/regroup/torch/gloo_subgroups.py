@@ -10,7 +10,7 @@ from regroup.backend import count_operation
 from regroup.errors import Final, Interrupted
 from regroup.torch.communicator import CompletedWork, Request, StepHandle, SubgroupChannel
 from regroup.torch.gloo_group import POLL_INTERVAL, GlooGroup, GroupReaper, PendingWork
-from regroup.torch.gloo_rendezvous import Meeting
+from regroup.torch.gloo_rendezvous import Meeting, RendezvousStore
 from regroup.torch.gloo_work import require_supported_layouts, start_on
 
 
@@ -31,9 +31,9 @@ class GlooSubgroups:
         self._view_epoch: float = 0  # the views before this one have ended
         self._lock = threading.Lock()
 
-    def connect(self, meeting: Meeting) -> "weakref.ref[GlooGroup]":
-        """May block for ever, and so may end long after its view."""
-        group = GlooGroup(meeting)
+    def connect(self, store: RendezvousStore) -> "weakref.ref[GlooGroup]":
+        """It may end after its view has."""
+        group = GlooGroup(store)
         self.reaper.adopt(group)
         with self._lock:
             self._groups = [*self._groups, group]
@@ -81,19 +81,20 @@ class GlooSubgroupChannel(SubgroupChannel):
 
     def connect(self, ranks: Sequence[int], name: str, step: StepHandle) -> None:
         assert step.view is not None
-        meeting = Meeting.in_round(step.view, ranks, name, self._subgroups.host)
+        store = RendezvousStore(Meeting.in_round(step.view, ranks, name, self._subgroups.host))
         subgroups = self._subgroups
         outcome: Future[weakref.ref[GlooGroup]] = Future()
 
         def connect() -> None:
             try:
-                outcome.set_result(subgroups.connect(meeting))
+                outcome.set_result(subgroups.connect(store))
             except Exception as error:
                 outcome.set_exception(error.with_traceback(None))
 
         threading.Thread(target=connect, name="regroup connect", daemon=True).start()
         step.wait_until(lambda: bool(wait([outcome], POLL_INTERVAL.total_seconds()).done), step)
         if step.is_over():
+            store.cancel()
             return
         try:
             self._group = outcome.result()

@@ -43,6 +43,7 @@ def serve(registry: GroupRegistry, backend: str) -> None:
     """`backend` is the job's own, for groups that name none."""
     dist.Backend.register_backend(_REGISTERED_NAME, _hand_to_pytorch, devices=["cpu", "cuda"])
     pytorch_private.mend_compiled_all_gather()
+    pytorch_private.mend_ddp_join()
     _served.registry = registry
     _served.backend = backend
 

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 import regroup
-from regroup.errors import Drained, Ended, Interrupted, Invalid
+from regroup.errors import Drained, Ended, Final, Interrupted, Invalid
 from regroup.torch import group_creation
 from regroup.torch.backend_names import backends_by_device
 from regroup.torch.communicator import Communicator
@@ -66,7 +66,6 @@ class Job:
         self.is_catching_up: Callable[[], bool] = lambda: False
         self._bound_device = self.device if device_id is not None and self.device.type == "cuda" else None
         self._excepthook_before_pytorch: Callable[..., object] | None = None
-        self._is_stopping = False
         self._leftovers = Leftovers(self.device)
 
         sync = None if self.is_stateless else self._sync
@@ -101,6 +100,10 @@ class Job:
         """Makes PyTorch's default group. Until `close`, every further group is this job's too."""
         if dist.is_initialized():
             raise Invalid("there is a default process group already")
+        if self.restarts and self.device.type == "cuda":
+            # An interrupted pass frees its tensors without the events that order its side streams. Their
+            # kernels must have ended before new tensors get that memory.
+            torch.cuda.synchronize(self.device)
         self._excepthook_before_pytorch = sys.excepthook
         default = group_creation.create_default_group(self.rank, self.size, self._bound_device)
         self._registry.show_ranks_to_pytorch(default)
@@ -110,13 +113,9 @@ class Job:
 
         Whatever the script made is freed, unless something still refers to it, such as an exception.
         """
-        self._is_stopping = True
-        try:
-            self._registry.close_all(abort=sys.exc_info()[1] is not None)
-            if dist.is_initialized():
-                dist.destroy_process_group()
-        finally:
-            self._is_stopping = False
+        self._registry.close_all(abort=sys.exc_info()[1] is not None)  # first, so that the member stays
+        if dist.is_initialized():
+            dist.destroy_process_group()
         # PyTorch wraps the hook anew for each default group, to put the rank before a traceback's lines.
         if self._excepthook_before_pytorch is not None:
             sys.excepthook = self._excepthook_before_pytorch
@@ -125,14 +124,12 @@ class Job:
 
     def close(self) -> None:
         """Leaves the group. A second call does nothing."""
-        global _job
         try:
             self.group.leave()
-        finally:
-            self.communicator.close()
-            if _job is self:
-                _job = None
-                group_creation.stop_serving()
+        except Final:  # unlike Invalid, as from a signal's handler, with which the member stays
+            self._forget()
+            raise
+        self._forget()
 
     @contextmanager
     def skipping_collectives(self) -> Iterator[None]:
@@ -145,12 +142,19 @@ class Job:
 
     def on_default_destroyed(self, *, is_after_error: bool) -> None:
         """Without restarts, the end of the default group is that of the script."""
-        if self.restarts or self._is_stopping:
+        if self.restarts:
             return
         if not is_after_error:  # otherwise this member may be the only one that stops
             self.close_open_round()
         self.before_leave()
         self.close()
+
+    def _forget(self) -> None:
+        global _job
+        self.communicator.close()
+        if _job is self:
+            _job = None
+            group_creation.stop_serving()
 
     def _may_fall_below(self, size: int) -> bool:
         min_size = self._min_size or (size + 1) // 2

@@ -9,6 +9,7 @@ import itertools
 import operator
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -28,6 +29,7 @@ _REQUIRED_NAMES = """
     distributed.ProcessGroup._start_coalescing distributed.ProcessGroupGloo._Options._devices
     distributed.ProcessGroupGloo._Options._threads distributed.ProcessGroupGloo._Options._timeout
     distributed.Reducer._check_reducer_finalized distributed.Reducer._rebuild_buckets
+    distributed.Reducer._set_forward_pass_work_handle
     distributed.Work._source_rank distributed.distributed_c10d._check_p2p_op_list
     distributed.distributed_c10d._finalize_shrunk_group distributed.distributed_c10d._new_process_group_helper
     distributed.distributed_c10d._resolve_process_group distributed.distributed_c10d._store_based_barrier
@@ -102,6 +104,20 @@ def hook_batch_isend_irecv(on_batch: Callable[[dist.ProcessGroup | None, int], N
 
     if _VERSION <= _LAST_VERSION_TO_MEND:
         _wrap("_check_p2p_op_list", check_and_tell)
+
+
+@functools.cache
+def mend_ddp_join() -> None:
+    """DDP's reducer keeps only the C++ half of this one work, whose wait alone would never end."""
+    reducer_type: Any = dist.Reducer
+    stock = reducer_type._set_forward_pass_work_handle
+    works: weakref.WeakKeyDictionary[Any, dist.Work] = weakref.WeakKeyDictionary()
+
+    def keep_and_set(reducer: Any, work: dist.Work, *arguments: Any) -> None:
+        works[reducer] = work
+        stock(reducer, work, *arguments)
+
+    reducer_type._set_forward_pass_work_handle = keep_and_set
 
 
 def _wrap(name: str, wrapper: Callable[..., Any]) -> None:
