@@ -6,7 +6,6 @@ It uses NCCL if there are GPUs, and Gloo otherwise. All is stock PyTorch but the
 """
 
 import argparse
-import itertools
 from collections.abc import Iterator
 
 import regroup.torch
@@ -59,8 +58,8 @@ class Layer(nn.Module):
         )
         hidden = hidden + self.attention_out(heads.transpose(1, 2).flatten(2))
         normed = self.network_norm(hidden)
-        hidden = hidden + self.down(functional.silu(self.gate(normed)) * self.up(normed))
-        return hidden
+        update: Tensor = self.down(functional.silu(self.gate(normed)) * self.up(normed))
+        return hidden + update
 
 
 def build_model(width: int, layer_count: int, mesh: DeviceMesh) -> nn.Module:
@@ -84,8 +83,8 @@ def make_texts() -> data.TensorDataset:
     return data.TensorDataset((starts + strides * torch.arange(LENGTH + 1)) % VOCABULARY)
 
 
-def endless(loader: data.DataLoader[Tensor]) -> Iterator[Tensor]:
-    for _ in itertools.count():
+def endless(loader: data.DataLoader[tuple[Tensor, ...]]) -> Iterator[Tensor]:
+    while True:
         for (texts,) in loader:
             yield texts
 

@@ -102,7 +102,7 @@ class LoaderPosition:
         return int(batch_size * getattr(self._sampler, "num_replicas", 1))
 
     def _get_open_pass(self) -> "_Pass | None":
-        open_pass = self._open_pass and self._open_pass()
+        open_pass = None if self._open_pass is None else self._open_pass()
         if open_pass is None or open_pass.is_over:
             return None
         return open_pass

@@ -153,7 +153,9 @@ class Given:
         self.submodules = [submodule for part in modules for submodule in part.module.modules()]
         self.ddps = [module for module in self.submodules if isinstance(module, DistributedDataParallel)]
 
-        parameters = [parameter for part in modules for parameter in part.module.parameters()]
+        parameters: list[torch.Tensor] = [
+            parameter for part in modules for parameter in part.module.parameters()
+        ]
         in_modules = {id(parameter) for parameter in parameters}
         groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
         trained = [parameter for group in groups for parameter in group["params"]]
@@ -174,9 +176,9 @@ class Given:
         for part in self.parts:
             if not isinstance(part, OptimizerState) or part.is_zero:
                 continue
-            for parameter, state in part.local.state.items():
-                if id(parameter) in by_tensor and isinstance(state, dict):
-                    by_tensor.update({id(value): by_tensor[id(parameter)] for value in state.values()})
+            for trained, state in part.local.state.items():
+                if id(trained) in by_tensor and isinstance(state, dict):
+                    by_tensor.update({id(value): by_tensor[id(trained)] for value in state.values()})
         return by_tensor
 
     def has_unreduced_gradients(self) -> bool:

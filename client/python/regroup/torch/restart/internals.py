@@ -24,9 +24,8 @@ require_names(dataloader, ["DataLoader._index_sampler", "_BaseDataLoaderIter._ne
 
 def local_tensor(tensor: torch.Tensor) -> torch.Tensor:
     """As `to_local`, which takes a hundred times as long."""
-    if isinstance(tensor, DTensor):
-        return tensor._local_tensor
-    return tensor
+    local: torch.Tensor = tensor._local_tensor if isinstance(tensor, DTensor) else tensor
+    return local
 
 
 def version_of(tensor: torch.Tensor) -> int:
@@ -39,7 +38,8 @@ def version_of(tensor: torch.Tensor) -> int:
 def local_shape_and_offset(
     shape: Sequence[int], mesh: DeviceMesh, placements: Sequence[Placement]
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    return _utils.compute_local_shape_and_global_offset(torch.Size(shape), mesh, placements)
+    local_shape, offset = _utils.compute_local_shape_and_global_offset(torch.Size(shape), mesh, placements)
+    return tuple(local_shape), tuple(offset)
 
 
 def copy_each(destinations: list[torch.Tensor], sources: list[torch.Tensor], *, non_blocking: bool) -> None:

@@ -43,7 +43,7 @@ def main(
 ) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]: ...
 
 
-def main(  # type: ignore[misc]
+def main(
     backend: Any = None,
     *,
     device_id: torch.device | int | None = None,

@@ -117,5 +117,7 @@ class Restore:
             return local
         mesh, placements = self._given.anchors.find(record.distribution)
         shape = torch.Size(record.distribution.shape)
-        dtensor = DTensor.from_local(local, mesh, placements, shape=shape, stride=record.distribution.stride)
+        dtensor: torch.Tensor = DTensor.from_local(
+            local, mesh, placements, shape=shape, stride=record.distribution.stride
+        )
         return dtensor.to(home)  # from_local has moved it to the mesh's device

@@ -171,6 +171,7 @@ class StepObserver:
         self._integers: dict[str, _IntegerHistory] = {}
         self._non_counters: set[str] = set()
         self._lasting_numbers: set[str] = set()
+        self._checksums: dict[str, list[torch.Tensor]] = {}
         self._is_recording = False
         self._is_repeated = False
         self._start_recording()
@@ -287,7 +288,7 @@ class StepObserver:
         self._optimizer_titles: list[str] = []
         self._state_counts: dict[str, int] = {}
         self._settings: dict[str, Any] = {}
-        self._checksums: dict[str, list[torch.Tensor]] = {}
+        self._checksums = {}
         self._samples: dict[str, dict[int, int]] = {}  # by the serial number of each pass
 
     def _history_of(self, iterator: Any) -> _PassHistory:
@@ -325,7 +326,7 @@ def _ends_of(module: nn.Module) -> list[torch.Tensor]:
     They come from the state_dict, for which FSDP puts its shards in the place of any whole parameters.
     """
     tensors = tensors_in(list(ModuleState(module).tensors().values()))
-    parameters = [tensor for tensor in tensors if isinstance(tensor, nn.Parameter)]
+    parameters: list[torch.Tensor] = [tensor for tensor in tensors if isinstance(tensor, nn.Parameter)]
     buffers = [tensor for tensor in tensors if not isinstance(tensor, nn.Parameter)]
     return (buffers or parameters)[:1] + parameters[-1:]
 
