@@ -34,8 +34,12 @@ def run_job(lab, transport, kind, plan, min_size=4):
                 devices[job.start(devices[member], {"REGROUP_NEWCOMER": 1}, mode=mode)] = devices[member]
         return ended
 
+    def steps_begun():
+        return sum(len(member.history("began")) for member in job.all)
+
     while job.alive:
-        wait_until(has_changed, "a member ends")
+        before = steps_begun()
+        wait_until(lambda: has_changed() or steps_begun() > before, "the job goes on")  # noqa: B023
     return [member for member in job.all if member.process.exitcode == 0], job
 
 

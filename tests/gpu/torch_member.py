@@ -238,6 +238,7 @@ def train_sharded(member):
     kind = member.mode["kind"]
 
     def watch(script, step):
+        member.record(began=step)
         if os.environ["REGROUP_MIN_SIZE"] != "4":
             member.record(step=step, size=script.size, whole=script.digest(whole=True))
         if kind == "clamped":
