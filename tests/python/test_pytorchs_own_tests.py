@@ -42,6 +42,10 @@ def load_suite():
     os.environ.update(BACKEND="gloo", WORLD_SIZE=str(RANKS), INIT_METHOD="file://", GLOO_SOCKET_IFNAME="lo")
     if not importlib.util.find_spec("expecttest"):  # of which these tests need only a base class
         sys.modules["expecttest"] = types.SimpleNamespace(TestCase=unittest.TestCase, ACCEPT=False)
+    from torch.testing._internal import common_distributed
+
+    # The tests of subgroups skip themselves on so few ranks, though three are enough for them.
+    common_distributed.skip_if_small_worldsize = lambda test: test
     from torch.testing._internal.distributed import distributed_test as module
 
     class Suite(module.TestDistBackend, module.DistributedTest._DistTestBase):

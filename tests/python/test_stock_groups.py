@@ -175,6 +175,8 @@ def use_groups_after_ranks_change():
             if own_id() != 1:
                 with pytest.raises(regroup.Invalid, match=r"ranks \[0, 3\] .* rank 3 has become rank 2"):
                     sum_of_ranks(high)
+                with pytest.raises(regroup.Invalid, match="rank 3 has become rank 2"):
+                    dist.broadcast(torch.ones(1), 0, high)
             total = sum_of_ranks(low) if own_id() < 2 else None
             return dist.get_process_group_ranks(None), total, sum_of_ranks(dist.new_group())
 
@@ -186,8 +188,8 @@ def test_a_group_whose_ranks_have_changed_is_refused_and_the_others_go_on(start)
 
 def train_with_a_group():
     with regroup.torch.init_process_group("gloo"):
-        model = regroup.torch.DistributedDataParallel(torch.nn.Linear(1, 1))
-        batches = regroup.torch.Batches(torch.ones(6, 1), 3, model)
+        model = regroup.torch.DistributedDataParallel(torch.nn.Linear(3, 2))
+        batches = regroup.torch.Batches(torch.ones(6, 3), 3, model)
         totals = []
         for epoch in batches.epochs(2):
             everyone = dist.new_group()  # which a newcomer makes while it catches up, with its round open
@@ -242,8 +244,8 @@ def receive_an_object_from_the_dead():
     from torch.distributed import broadcast_object_list  # a wrapper would not reach this name
 
     with join() as group:
-        group.run(lambda _: dist.barrier())
         group.begin()
+        dist.barrier()
         if own_id() == 0:
             die()
         dist.all_reduce(torch.ones(1, dtype=torch.int64))  # which raises nothing
@@ -383,6 +385,14 @@ def test_memory_threads_and_descriptors_stay_flat_over_50_restarts(start_fixed):
         assert descriptors <= 0 and threads <= 0 and objects < 50 and megabytes < 25
 
 
+def lose_member_1(group):
+    with pytest.raises(regroup.Interrupted), group.step():
+        dist.barrier()  # so that no survivor's begin gives the next view already
+        if own_id() == 1:
+            die()
+        dist.barrier()
+
+
 def shrink_default_group(flags, is_planned):
     with join() as group:
         world, other = dist.group.WORLD, dist.new_group()
@@ -392,8 +402,7 @@ def shrink_default_group(flags, is_planned):
                 group.run(lambda _: dist.barrier())
             return None
         if not is_planned:
-            with pytest.raises(regroup.Interrupted), group.step():
-                die() if own_id() == 1 else dist.barrier()
+            lose_member_1(group)
         shrunk = dist.shrink_group([1], shrink_flags=flags)
         assert shrunk is dist.group.WORLD is world
         with pytest.raises(ValueError, match="not initialized in the world group map"):
@@ -423,8 +432,7 @@ def shrink_subgroups():
                 with pytest.raises(RuntimeError, match="destroyed before its allreduce"):
                     abandoned.wait()
                 results.append((dist.get_process_group_ranks(upper), sum_of_ranks(upper)))
-        with pytest.raises(regroup.Interrupted), group.step():
-            die() if own_id() == 1 else dist.barrier()
+        lose_member_1(group)
         before = dist.shrink_group([1], before, SHRINK_ABORT)  # before the next view, and then in it
         with group.step():
             after = dist.shrink_group([1], after)

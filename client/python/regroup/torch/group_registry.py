@@ -50,6 +50,7 @@ class GroupRegistry:
         self._groups: list[ProcessGroupRegroup] = []
         self._entered_epoch = 0
         self._shrinks = itertools.count(1)
+        rounds.on_renumbered = self._show_changes_to_pytorch
 
     # Making.
 
@@ -63,9 +64,15 @@ class GroupRegistry:
 
     def show_ranks_to_pytorch(self, group: ProcessGroupRegroup) -> None:
         """For a group whose ranks follow its members, where PyTorch would keep the first ones."""
-        positions = LivePositions(group.present_ranks)
+        positions = LivePositions(group.usable_ranks)
         can_change = self._job.can_resize and not self._job.restarts
         pytorch_private.set_group_ranks(group, positions if can_change else dict(positions))
+
+    def _show_changes_to_pytorch(self) -> None:
+        """PyTorch looks a rank up before it calls the group, and its own error would not name the cause."""
+        for group in list(self._groups):
+            if group.roster.change is not None:
+                pytorch_private.set_group_ranks(group, LivePositions(group.usable_ranks))
 
     def _make(self, roster: Roster, backend: str, timeout: timedelta) -> ProcessGroupRegroup:
         communicator = self._job.communicator
@@ -102,8 +109,7 @@ class GroupRegistry:
             return CompletedWork(outputs)
         if group.is_destroyed:
             raise Invalid(f"{requests[0].method} was called on a process group that has been destroyed")
-        self.rounds.numbering()
-        group.roster.require_unchanged()
+        group.usable_ranks()  # which raises if they have changed
 
         step = self._step_for(channel, requests[0].method)
         tensors = tensors_in(outputs)

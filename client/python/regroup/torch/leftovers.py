@@ -85,4 +85,4 @@ def _clear_dtensor_cache_of_backward_thread(gpu: torch.device) -> None:
     """Only a backward pass reaches that thread. This one launches no kernel, so it waits for none."""
     with torch.inference_mode(False), torch.enable_grad():
         empty = torch.empty(0, device=gpu, requires_grad=True)
-        _ClearInBackward.apply(empty).backward(empty.detach())  # type: ignore[no-untyped-call]
+        _ClearInBackward.apply(empty).backward(empty.detach())

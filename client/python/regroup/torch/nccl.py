@@ -272,7 +272,7 @@ class _SubgroupChannel(SubgroupChannel):
         self._view = None
         if view is None:
             return
-        if abort and step is not None and not self._lane.stream.query():  # type: ignore[no-untyped-call]
+        if abort and step is not None and not self._lane.stream.query():
             # Only a rebuild may end a kernel, since a peer could take its garbage for a result.
             step.fail(RuntimeError("a process group was aborted while its kernels ran"))
         with suppress(Interrupted, Final):

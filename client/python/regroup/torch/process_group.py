@@ -64,9 +64,11 @@ class ProcessGroupRegroup(dist.ProcessGroup):
     def is_default(self) -> bool:
         return isinstance(self.roster, Everyone)
 
-    def present_ranks(self) -> Sequence[int]:
-        self._registry.rounds.numbering()  # which updates the roster
-        return self.roster.ranks
+    def usable_ranks(self) -> Sequence[int]:
+        """Gives its ranks in the job, or raises Invalid if a change of those has ended it."""
+        roster = self._present_roster()
+        roster.require_unchanged()
+        return roster.ranks
 
     def launch(self, method: str, *arguments: Any, **keywords: Any) -> dist.Work:
         """Is the body of each of the COMMUNICATING_METHODS."""
@@ -89,11 +91,10 @@ class ProcessGroupRegroup(dist.ProcessGroup):
     # PyTorch calls the methods from here to `abort`, under these names.
 
     def getRank(self) -> int:
-        self.present_ranks()
-        return self.roster.position
+        return self._present_roster().position
 
     def getSize(self) -> int:
-        return len(self.present_ranks())
+        return len(self._present_roster().ranks)
 
     def getBackendName(self) -> str:
         return self.channels.get("cuda", next(iter(self.channels.values()))).backend_name
@@ -140,7 +141,7 @@ class ProcessGroupRegroup(dist.ProcessGroup):
         deadline = Deadline(timeout, is_monitored=True, names_all=wait_all_ranks)
         self._registry.launch(self, self.channels["cpu"], [Request("barrier", (deadline,))]).wait()
 
-    def split_group(  # type: ignore[override]
+    def split_group(
         self,
         ranks: list[int],
         timeout: timedelta | None = None,
@@ -152,14 +153,14 @@ class ProcessGroupRegroup(dist.ProcessGroup):
         """`ranks` are this group's. A member that is not among them gets None."""
         if self.rank() not in ranks:
             return None
-        self.roster.require_unchanged()
+        own_ranks = self.usable_ranks()
         backend = self.backend
         if device_types is not None:
             backend = ",".join(
                 f"{each.type}:{self.channels[each.type].backend_name}" for each in device_types
             )
         part = self._registry.make_subgroup(
-            [self.roster.ranks[rank] for rank in ranks], backend, timeout or self.timeout
+            [own_ranks[rank] for rank in ranks], backend, timeout or self.timeout
         )
         part.setGroupName(group_name or f"{self._name}:split:{ranks}")
         pytorch_private.set_group_description(part, group_desc or f"{self.group_desc}:split")
@@ -172,6 +173,10 @@ class ProcessGroupRegroup(dist.ProcessGroup):
 
     def abort(self) -> None:
         self._registry.abort(self)
+
+    def _present_roster(self) -> Roster:
+        self._registry.rounds.numbering()  # which updates it
+        return self.roster
 
     def _begin_coalescing(self) -> CoalescedWork:
         if self._coalesced is None:

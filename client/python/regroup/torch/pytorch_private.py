@@ -60,6 +60,7 @@ require_names(torch, _REQUIRED_NAMES.split())
 
 _c10d: Any = dist.distributed_c10d
 _native: Any = torch._C
+_autograd: Any = torch.autograd
 
 
 # Making groups.
@@ -150,11 +151,10 @@ def add_group(ranks: Sequence[int], backend: str, name: str, timeout: timedelta)
     """Does what new_group does on one of its ranks, but leaves PyTorch's count of groups alone."""
     _, store = _c10d._world.pg_map[dist.group.WORLD]
     position = ranks.index(dist.get_rank())
-    group: dist.ProcessGroup
-    group, _ = _c10d._new_process_group_helper(
+    made: tuple[dist.ProcessGroup, dist.Store] = _c10d._new_process_group_helper(
         len(ranks), position, list(ranks), backend, store, name, timeout=timeout
     )
-    return group
+    return made[0]
 
 
 def registered_groups() -> list[dist.ProcessGroup]:
@@ -208,7 +208,7 @@ def is_in_backward_pass() -> bool:
 
 
 def is_profiling() -> bool:
-    return bool(torch.autograd._profiler_enabled())
+    return bool(_autograd._profiler_enabled())
 
 
 @contextmanager
@@ -216,16 +216,16 @@ def hidden_from_profiler() -> Iterator[None]:
     if not is_profiling():
         yield
         return
-    torch.autograd._enable_record_function(False)
+    _autograd._enable_record_function(False)
     try:
         yield
     finally:
-        torch.autograd._enable_record_function(True)
+        _autograd._enable_record_function(True)
 
 
 def start_profiler_event(name: str, inputs: list[torch.Tensor]) -> Callable[[], None]:
     """Starts an event that other operators may overlap, and gives the function that ends it."""
-    event = torch.autograd._record_function_with_args_enter(name, *inputs)
+    event = _autograd._record_function_with_args_enter(name, *inputs)
     ended: torch.futures.Future[None] = torch.futures.Future()
     torch.ops.profiler._call_end_callbacks_on_jit_fut(event, ended)
 

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -20,10 +20,12 @@ class RoundTracker:
 
     Attributes:
         sync_view: The view of the sync that is under way, which comes before a begin returns.
+        on_renumbered: Runs when the rosters have taken new ranks.
     """
 
     def __init__(self, group: Group, communicator: Communicator, rank: int, size: int) -> None:
         self.sync_view: View | None = None
+        self.on_renumbered: Callable[[], None] = lambda: None
         self._group = group
         self._communicator = communicator
         self._numbering = Numbering(rank, size, None)
@@ -75,6 +77,7 @@ class RoundTracker:
         for roster in self._rosters:
             roster.renumber(old, new)
         self._numbering = new
+        self.on_renumbered()
 
     # The rounds.
 
