@@ -39,11 +39,16 @@ _served = _Served()
 _awaited = _Awaited()
 
 
-def serve(registry: GroupRegistry, backend: str) -> None:
-    """`backend` is the job's own, for groups that name none."""
+def prepare_pytorch() -> None:
+    """It can take seconds, so call it before the join, when nobody waits for this member yet."""
     dist.Backend.register_backend(_REGISTERED_NAME, _hand_to_pytorch, devices=["cpu", "cuda"])
     pytorch_private.mend_compiled_all_gather()
     pytorch_private.mend_ddp_join()
+    pytorch_private.mend_tracing_of(ProcessGroupRegroup)
+
+
+def serve(registry: GroupRegistry, backend: str) -> None:
+    """`backend` is the job's own, for groups that name none."""
     _served.registry = registry
     _served.backend = backend
 

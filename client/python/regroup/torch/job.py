@@ -208,6 +208,7 @@ def join_job(
     options = options.copy()
     if not os.environ.get("REGROUP_MIN_SIZE"):
         options.setdefault("min_size", _MIN_SIZE_ALL)  # since scripts read their rank and world size once
+    group_creation.prepare_pytorch()
     _job = Job(_stock_name_of(backend), device_id, options, restarts=restarts)
     group_creation.serve(_job._registry, _job.backend)
     return _job

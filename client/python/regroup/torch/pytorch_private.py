@@ -5,6 +5,7 @@ not a hang in its first recovery.
 """
 
 import functools
+import importlib
 import itertools
 import operator
 import sys
@@ -105,6 +106,21 @@ def hook_batch_isend_irecv(on_batch: Callable[[dist.ProcessGroup | None, int], N
 
     if _VERSION <= _LAST_VERSION_TO_MEND:
         _wrap("_check_p2p_op_list", check_and_tell)
+
+
+@functools.cache
+def mend_tracing_of(group_type: type) -> None:
+    """Before 2.14 the compiler knows a group by its exact type, and breaks its graph at any other.
+
+    Importing the compiler takes seconds, which any optimizer's first step would spend too.
+    """
+    if _VERSION >= _LAST_VERSION_TO_MEND:
+        return
+    module = importlib.import_module("torch._dynamo.variables.distributed")
+    variable = getattr(module, "ProcessGroupVariable", None)
+    if variable is not None:
+        stock = variable.is_process_group
+        variable.is_process_group = staticmethod(lambda value: type(value) is group_type or stock(value))
 
 
 @functools.cache
