@@ -11,8 +11,6 @@ import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from members import PythonJob, die, own_id
 
-KINDS = ["ddp", "zero", "fsdp", "hsdp", "tensor", "pipeline", "aot_eager"]
-
 
 def train_on_plain_gloo_and_through_failures(kinds):
     """Rank 1 fails each kind's first forward pass, and then a backward pass."""
@@ -51,8 +49,9 @@ def check_results(job):
             assert result == expected, kind
 
 
-def test_each_kind_ends_as_on_plain_gloo_after_two_failures(lab, daemon):
-    check_results(PythonJob(lab, daemon, 4, train_on_plain_gloo_and_through_failures, KINDS))
+@pytest.mark.parametrize("kinds", ["ddp zero pipeline", "fsdp hsdp tensor", "aot_eager"])
+def test_each_kind_ends_as_on_plain_gloo_after_two_failures(lab, daemon, kinds):
+    check_results(PythonJob(lab, daemon, 4, train_on_plain_gloo_and_through_failures, kinds.split()))
 
 
 def train_through_a_kill(kind):
