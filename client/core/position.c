@@ -176,8 +176,10 @@ static void show_position(struct member *member, bool has_moved)
 {
     struct page_position *shown = &member->page->position;
     Rg__Position__Doing doing = doing_of(member);
+    /* A member that waits for the log to store its request is held up by the daemons, and does not hang. */
+    bool is_excused = member->activity.busy_ms > 0 || member_change_is_pending(member);
     /* The time goes first, so that the daemon never reads a new position with the old one's time. */
-    if (has_moved || doing != shown->doing || member->activity.busy_ms > 0)
+    if (has_moved || doing != shown->doing || is_excused)
         shown->still_ms = 0;
     else
         shown->still_ms += member_tick_ms(member);

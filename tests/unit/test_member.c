@@ -141,6 +141,17 @@ START_TEST(a_long_step_that_waits_for_nobody_is_no_stall)
     ck_assert(page.position.still_ms == 0 && !member.final.result);
 }
 
+START_TEST(a_member_that_waits_for_the_log_to_store_its_request_does_not_stand_still)
+{
+    member_request_change(&member, MESSAGE(PlannedChange, planned_change, .epoch = 1));
+    for (int tick = 0; tick < 10; tick++)
+        member_tick(&member);
+    ck_assert_uint_eq(page.position.still_ms, 0);
+    receive(TO_CLIENT(CHANGE_REPLY, change_reply, MESSAGE(ChangeReply, change_reply, .serial = 1)));
+    member_tick(&member);
+    ck_assert_uint_eq(page.position.still_ms, 100);
+}
+
 START_TEST(a_long_phase_lasts_at_least_its_time_and_the_stillness_counts_from_its_end)
 {
     member_set_busy(&member, "saving", 250);
@@ -301,5 +312,6 @@ RUN_TESTS(open_a_step, free_member, only_a_later_view_allows_an_abort,
           a_step_from_an_earlier_view_never_commits_in_a_later_one,
           the_builder_waits_for_an_operation_and_skips_a_fenced_view,
           a_commit_that_gives_up_is_final_and_allows_no_abort, a_long_step_that_waits_for_nobody_is_no_stall,
+          a_member_that_waits_for_the_log_to_store_its_request_does_not_stand_still,
           a_long_phase_lasts_at_least_its_time_and_the_stillness_counts_from_its_end,
           a_member_that_gave_itself_up_never_votes_and_aborts_only_after_the_view)
