@@ -25,6 +25,7 @@ EXCHANGES = {
     "voters": exchanges.record_voters,
     "mesh": mesh.record,
 }
+STATES = {"lone": stored.record_lone, "cluster": stored.record_cluster, "buddies": stored.record_buddies}
 
 
 def copy_sources(folder):
@@ -44,7 +45,7 @@ def main():
     for name, record in EXCHANGES.items():
         with open_lab() as lab:
             transcript.save(folder / "exchanges" / f"{name}.jsonl", record(lab, schema))
-    for name, record in (("lone", stored.record_lone), ("cluster", stored.record_cluster)):
+    for name, record in STATES.items():
         with open_lab() as lab:
             record(lab, folder / "state" / name)
     (folder / "surface").mkdir()

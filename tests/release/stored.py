@@ -6,6 +6,7 @@ import shutil
 from unittest import mock
 
 import transcript
+from harness.buddies import BuddyJob
 from harness.cluster import Cluster, ClusterJob
 from harness.job import Job, Worker
 from harness.lab import open_lab
@@ -82,10 +83,10 @@ def open_cluster(lab, folder):
     return Cluster(lab, SETTINGS, plain=0).witness.daemon
 
 
-def record_answers(reopen, folder):
+def record_answers(reopen, folder, questions=QUESTIONS):
     with open_lab() as lab:
         daemon = reopen(lab, folder)
-        lines = [{"uid": os.getuid()}] + [{question: ask(daemon, question)} for question in QUESTIONS]
+        lines = [{"uid": os.getuid()}] + [{question: ask(daemon, question)} for question in questions]
     transcript.save(folder / "answers.jsonl", lines)
 
 
@@ -96,6 +97,21 @@ def record_lone(lab, folder):
     daemon.stop()
     copy_state(daemon.socket.with_suffix(".sock.state"), folder / "node-a")
     record_answers(open_lone, folder)
+
+
+def record_buddies(lab, folder):
+    """A folder of its own, since a group with buddies needs version 2 of the state, and no other does."""
+    daemon = lab.daemon()
+    for name in ("before", "after"):
+        job = BuddyJob(lab, daemon, [daemon] * 4, REGROUP_NAME=name, REGROUP_MIN_SIZE=4)
+        job.do("run 2")
+        job.kill(job[1])  # which leaves last copies, since nobody replaces it
+        wait_until(lambda name=name: daemon.groups()[name]["size"] == 3, "the member is excluded")
+        for _ in range(ENTRIES_PER_SNAPSHOT if name == "before" else 0):
+            daemon.output("undrain", "node-a")
+    daemon.stop()
+    copy_state(daemon.socket.with_suffix(".sock.state"), folder / "node-a")
+    record_answers(open_lone, folder, ("status", "events"))
 
 
 def record_cluster(lab, folder):

@@ -6,6 +6,7 @@ import pytest
 import stored
 import transcript
 from harness.job import Job
+from harness.lab import open_lab
 from harness.processes import wait_until
 from replay import covers
 
@@ -19,13 +20,31 @@ def answers_in(folder):
     return answers
 
 
-@pytest.mark.parametrize(("name", "reopen"), [("lone", stored.open_lone), ("cluster", stored.open_cluster)])
-def test_the_state_gives_the_same_answers(lab, release, name, reopen):
-    answers = answers_in(release / "state" / name)
-    daemon = reopen(lab, release / "state" / name)
+@pytest.mark.parametrize("name", ["lone", "cluster", "buddies"])
+def test_the_state_gives_the_same_answers(lab, release, name):
+    if name == "buddies" and release.name == "0.1.0":
+        pytest.skip("that release had no buddies")
+    check_answers(
+        lab, release / "state" / name, stored.open_cluster if name == "cluster" else stored.open_lone
+    )
+
+
+@pytest.mark.slow
+def test_the_next_release_would_record_who_holds_the_last_copies(lab, tmp_path):
+    with open_lab() as recording:
+        stored.record_buddies(recording, tmp_path)
+    daemon = check_answers(lab, tmp_path, stored.open_lone)
+    for name in ("before", "after"):
+        assert [member["last_copies"] for member in daemon.groups()[name]["members"]] == [[0], [1], []]
+
+
+def check_answers(lab, folder, reopen):
+    answers = answers_in(folder)
+    daemon = reopen(lab, folder)
     for question, then in answers.items():
         now = stored.ask(daemon, question)
         assert covers(now, then), f"{question} gives\n{now}\nand not\n{then}"
+    return daemon
 
 
 def test_a_daemon_ends_the_stored_groups_and_goes_on_with_new_ones(lab, release):
