@@ -113,6 +113,10 @@ void member_fail_step(struct member *member, struct call_outcome failure);
 /* A backend has found that the members' collectives differ. Call it before failing the step. */
 void member_report_mismatch(struct member *member, const char *reason);
 
+/* As member_fail_step, for a failure in the view of the latest begin that may also come between two rounds.
+ * No further round begins in that view. */
+void member_fail_view(struct member *member, struct call_outcome failure);
+
 /* The application has found the communicator of its latest begin broken. */
 void member_report_broken(struct member *member, const char *reason);
 

@@ -173,6 +173,13 @@ void member_fail_step(struct member *member, struct call_outcome failure)
     }
 }
 
+void member_fail_view(struct member *member, struct call_outcome failure)
+{
+    member_fail_step(member, failure);
+    if (member->round.stage != ROUND_OPEN && interruption(member).result == REGROUP_OK)
+        member_request_rebuild(member, RG__TROUBLE__TROUBLE_OPERATION, failure.reason);
+}
+
 void member_report_mismatch(struct member *member, const char *reason)
 {
     /* What follows an interruption may differ in a right program. */

@@ -14,6 +14,7 @@ regroup_group *group_create(void)
         return NULL;
     pthread_mutex_init(&group->lock, NULL);
     pthread_cond_init(&group->opener.wakeup, NULL);
+    group->references = 1;
     group->page_fd = -1;
     group->link.channel.fd = -1;
     group->view_ready.fd = -1;
@@ -73,18 +74,28 @@ int group_start_thread(regroup_group *group, pthread_t *thread, void *(*run)(voi
     return error;
 }
 
-void group_free(regroup_group *group)
+void group_close_descriptors(regroup_group *group)
 {
+    group_lock(group);
+    fork_hold_off(); /* since a child closes the numbers that it finds here */
     channel_close(&group->link.channel);
-    if (group->page)
-        munmap(group->page, PAGE_BYTES);
     if (group->page_fd >= 0)
         close(group->page_fd);
+    group->page_fd = -1;
+    fork_allow();
     poll_flag_close(&group->view_ready);
     poll_flag_close(&group->step_over);
     poll_flag_close(&group->build_cancelled);
     poll_flag_close(&group->store_backlog);
     poll_flag_close(&group->transfers.wakeup);
+    group_unlock_quietly(group);
+}
+
+void group_free(regroup_group *group)
+{
+    group_close_descriptors(group);
+    if (group->page)
+        munmap(group->page, PAGE_BYTES);
     member_free(&group->member);
     listed_forget_view(group);
     app_view_free(group->built);

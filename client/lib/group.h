@@ -11,6 +11,7 @@
 
 #include <limits.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/queue.h>
 
 #include <regroup/backend.h>
@@ -78,6 +79,8 @@ struct regroup_group {
     struct page *page;
     int page_fd;
 
+    atomic_uint references; /* the join's own, which the leave drops, and those of regroup_ref */
+
     /* link.c */
     struct {
         pthread_t thread;
@@ -112,6 +115,7 @@ struct regroup_group {
     struct member member;
 
     /* waiting.c */
+    unsigned waiter_count;            /* the application's threads that are in a wait, and will lock again */
     struct poll_flag view_ready;      /* for regroup_fd */
     struct poll_flag step_over;       /* for regroup_operation_fd */
     struct poll_flag build_cancelled; /* for regroup_build.cancel_fd */
@@ -167,7 +171,9 @@ bool group_open_descriptors(regroup_group *group);
 /* Runs run(group) on a thread that gets none of the application's signals. Gives 0 or an errno. */
 int group_start_thread(regroup_group *group, pthread_t *thread, void *(*run)(void *group));
 
-/* Its threads have ended, or never began. */
+/* For both of these, its threads have ended or never began. After the first, a call can still find that the
+ * member is out. */
+void group_close_descriptors(regroup_group *group);
 void group_free(regroup_group *group);
 
 /* Gives the outcome's result, and sets the thread's last error if that is a failure. Call it before
@@ -212,6 +218,10 @@ bool group_wait_as_builder_until(regroup_group *group, uint64_t deadline_us);
 /* And for the opener, which waits for the same news as the application and runs no callback either. */
 void group_wait_as_opener(regroup_group *group);
 
+/* Locked, for a member that is out. Waits until the builder has ended and no other thread of the application
+ * is in a wait, or until the deadline. */
+void group_await_other_threads(regroup_group *group, uint64_t deadline_us);
+
 /* Locked. Runs options.cancelled if that is due, and returns whether it has released the lock to do so. */
 bool group_poll_cancel(regroup_group *group);
 
@@ -228,6 +238,9 @@ bool operation_is_callers(const regroup_group *group);
 void operation_take_turn(regroup_group *group);
 void operation_end_turn(regroup_group *group);
 
+/* Locked. As regroup_operation_begin, but a call that is late does not fail the next round. */
+regroup_result operation_begin_unless_late(regroup_group *group, const regroup_view *view);
+
 /* As regroup_operation_begin, for the commit's wait for queued work, which is no collective. */
 regroup_result operation_begin_last(regroup_group *group);
 
@@ -240,6 +253,22 @@ bool operation_knows_view(const regroup_group *group, const regroup_view *view);
 /* Locked. Makes a failure that regroup_fail has described stick to the step. Gives what stuck, which may be
  * an earlier failure. */
 regroup_result operation_fail_step(regroup_group *group, regroup_result result);
+
+/* round_call.c: all are locked. */
+
+/* REGROUP_INTERRUPTED if the view's last round has failed and is closed. A background thread may come that
+ * late by no mistake of its own, so that must not fail the next round. */
+regroup_result round_call_check_lateness(const regroup_group *group, const regroup_view *view);
+
+/* Sets *round, if a round of this view is open and can commit. If it is open and cannot, that sticks. */
+regroup_result round_call_start(regroup_group *group, const regroup_view *view, struct round_id *round);
+
+/* Makes a failure stick to the round, if that is still open, so that a begin can follow without a commit.
+ * Gives the call's result. */
+regroup_result round_call_end(regroup_group *group, struct round_id round, regroup_result result);
+
+/* Whether or not it can still commit. */
+bool round_is_open(const regroup_group *group, struct round_id round);
 
 /* store.c. All are locked, and the keys are as the daemons know them. */
 

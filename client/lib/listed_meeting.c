@@ -1,7 +1,7 @@
 /* How the members of a listed subgroup meet in the round's store, before the backend builds.
  *
- * Nobody else takes part, so nothing numbers the opens for the whole group. But any two members open the
- * subgroups that they share in the same order, so each can count those for itself and come to the same
+ * Nobody else takes part, so nothing numbers the opens for the whole group. But all keep to one order of
+ * the round's subgroups, so any two can each count those that they share, and come to the same
  * number. The table has them all, since no entry is freed inside a round. */
 #include <inttypes.h>
 #include <stdio.h>

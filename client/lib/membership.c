@@ -8,7 +8,7 @@
 
 enum {
     LEAVE_TIMEOUT_S = 30, /* for the view that lets a leaver go, which may wait for a daemon's restart */
-    STOP_TIMEOUT_S = 10,  /* for its backend to stop */
+    STOP_TIMEOUT_S = 10,  /* for its backend to stop, and for its other threads to come out of their calls */
 };
 
 static uint64_t deadline_in(unsigned seconds)
@@ -17,7 +17,7 @@ static uint64_t deadline_in(unsigned seconds)
 }
 
 /* For a member that is out: ends the threads and frees the handle. A builder that is stuck in the backend
- * keeps the handle, which then leaks. */
+ * keeps the handle, which then leaks. So does a thread of the application that is stuck in a wait. */
 static void retire(regroup_group *group)
 {
     link_hang_up(group);
@@ -26,9 +26,8 @@ static void retire(regroup_group *group)
     transfers_join_thread(group);
 
     group_lock(group);
-    uint64_t deadline_us = deadline_in(STOP_TIMEOUT_S);
-    while (group->builder.stage == BUILDER_RUNNING && group_wait_until(group, deadline_us))
-        continue;
+    group_await_other_threads(group, deadline_in(STOP_TIMEOUT_S));
+    bool has_waiters = group->waiter_count > 0;
     enum builder_stage stage = group->builder.stage;
     group_unlock(group);
     if (stage == BUILDER_RUNNING) {
@@ -40,6 +39,21 @@ static void retire(regroup_group *group)
 
     opener_end(group);
     comm_slots_close(group);
+    group_close_descriptors(group);
+    if (!has_waiters)
+        regroup_unref(group);
+}
+
+void regroup_ref(regroup_group *group)
+{
+    if (group)
+        group->references++;
+}
+
+void regroup_unref(regroup_group *group)
+{
+    if (!group || group->is_forked || --group->references > 0)
+        return;
     fork_unregister(group);
     group_free(group);
 }

@@ -145,6 +145,20 @@ regroup_result regroup_operation_begin(const regroup_view *view, const char *bac
     return result;
 }
 
+regroup_result operation_begin_unless_late(regroup_group *group, const regroup_view *view)
+{
+    regroup_result result = round_call_check_lateness(group, view);
+    if (result)
+        return result;
+    /* The round may end during this wait. After it, begin_collective has none. */
+    wait_for_turn(group);
+    result = round_call_check_lateness(group, view);
+    if (result)
+        return result;
+    void *state;
+    return begin_collective(group, view_handle_of(view), group->backend.name, &state);
+}
+
 regroup_result operation_begin_last(regroup_group *group)
 {
     regroup_result result = REGROUP_OK;

@@ -12,7 +12,7 @@ bool poll_flag_open(struct poll_flag *flag)
 
 void poll_flag_set(struct poll_flag *flag, bool is_raised)
 {
-    if (flag->is_raised == is_raised)
+    if (flag->is_raised == is_raised || flag->fd < 0)
         return;
     flag->is_raised = is_raised;
     eventfd_t count;

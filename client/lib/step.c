@@ -12,13 +12,15 @@ enum { COMMIT_FLAGS = REGROUP_COMMIT_NO_ADVANCE | REGROUP_COMMIT_LOCAL };
 /* Waits for the round's queued work and its transfers. It returns with the lock held since that work ended,
  * so that no other thread can queue more before the vote. A failure sticks to the round, where the vote finds
  * it. */
-static void finish_work_and_lock(regroup_group *group)
+static void finish_work_and_lock(regroup_group *group, unsigned flags)
 {
     if (operation_begin_last(group) == REGROUP_OK) {
         regroup_result result = comm_slots_wait(group);
         group_lock(group);
-        if (result == REGROUP_OK)
+        if (result == REGROUP_OK && (flags & REGROUP_COMMIT_LOCAL))
             transfers_finish(group);
+        else if (result == REGROUP_OK)
+            transfers_finish_for_vote(group);
         operation_end_locked(group, result);
     } else {
         group_lock(group);
@@ -57,6 +59,8 @@ static struct call_outcome commit_round(regroup_group *group, unsigned flags)
  * from. */
 static regroup_result check_local_commit(const regroup_group *group)
 {
+    if (group->options.given.buddies)
+        return regroup_fail(REGROUP_INVALID, "REGROUP_COMMIT_LOCAL is not allowed with options.buddies");
     uint64_t layout = group->protected_state.layout;
     if (layout == LAYOUT_UNPROTECTED)
         return regroup_fail(
@@ -88,7 +92,7 @@ regroup_result regroup_commit(regroup_group *group, unsigned flags)
     if (result)
         return result;
 
-    finish_work_and_lock(group);
+    finish_work_and_lock(group, flags);
     result = group_report(commit_round(group, flags));
     if (result == REGROUP_OK) {
         if (flags & REGROUP_COMMIT_NO_ADVANCE)
@@ -151,7 +155,7 @@ static void take_part_in_sync(regroup_group *group)
 {
     group_unlock(group);
     uint64_t phase = sync_run(group);
-    finish_work_and_lock(group);
+    finish_work_and_lock(group, 0);
     if (commit_round(group, 0).result == REGROUP_OK)
         group->phase = phase;
 }

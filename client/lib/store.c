@@ -17,8 +17,7 @@ _Static_assert((int)REGROUP_STORE_PUTS_MAX == ROUND_PUTS_MAX && (int)REGROUP_STO
 struct call_outcome store_round_status(const regroup_group *group, struct round_id round)
 {
     const struct member *member = &group->member;
-    bool is_open = member_is_in_round(member, round) && member_round(member)->stage == ROUND_OPEN;
-    if (!is_open && !member_is_out(member))
+    if (!round_is_open(group, round) && !member_is_out(member))
         return (struct call_outcome){.result = REGROUP_INTERRUPTED, .reason = "the round is over"};
     return member_step_status(member);
 }
@@ -62,18 +61,6 @@ regroup_result store_get(regroup_group *group, const char *key, void *value, siz
 }
 
 /* The application's calls. */
-
-/* Locked. A thread that connects in the background may come late, when its round has failed and the next has
- * begun. That is no mistake, and must not fail the next round. */
-static regroup_result check_round(const regroup_group *group, const regroup_view *view)
-{
-    const struct member *member = &group->member;
-    const struct member_round *round = member_round(member);
-    bool has_failed = round->stage != ROUND_OPEN && round->outcome.result != REGROUP_OK;
-    if ((view->epoch != round->epoch || has_failed) && !member_is_out(member))
-        return regroup_fail(REGROUP_INTERRUPTED, "the round is over");
-    return group_report(member_step_status(member));
-}
 
 /* Gives the key as the daemons know it. */
 static regroup_result check_key(const char *key, char full_key[KEY_BYTES_MAX + 1])
@@ -119,18 +106,6 @@ static regroup_result get(regroup_group *group, const char *key, void *value, si
     return result;
 }
 
-/* Locked. Makes the failure of a call stick to its round, unless the round's end was the cause. */
-static regroup_result settle(regroup_group *group, struct round_id round, regroup_result result)
-{
-    if (result == REGROUP_OK || store_round_status(group, round).result != REGROUP_OK)
-        return result;
-    if (result == REGROUP_FAILED)
-        member_resign(&group->member, REGROUP_FAILED, regroup_last_error());
-    result = operation_fail_step(group, result);
-    group_announce(group);
-    return result;
-}
-
 regroup_result regroup_store_put(const regroup_view *view, const char *key, const void *value, size_t size)
 {
     regroup_result result = group_check_view(view, __func__);
@@ -138,10 +113,10 @@ regroup_result regroup_store_put(const regroup_view *view, const char *key, cons
         return result;
     regroup_group *group = group_of_view(view);
     group_lock(group);
-    struct round_id round = member_round_id(&group->member);
-    result = check_round(group, view);
+    struct round_id round;
+    result = round_call_start(group, view, &round);
     if (result == REGROUP_OK)
-        result = settle(group, round, put(group, key, value, size));
+        result = round_call_end(group, round, put(group, key, value, size));
     group_unlock_quietly(group);
     return result;
 }
@@ -154,10 +129,10 @@ regroup_result regroup_store_get(const regroup_view *view, const char *key, void
         return result;
     regroup_group *group = group_of_view(view);
     group_lock(group);
-    struct round_id round = member_round_id(&group->member);
-    result = check_round(group, view);
+    struct round_id round;
+    result = round_call_start(group, view, &round);
     if (result == REGROUP_OK)
-        result = settle(group, round, get(group, key, value, capacity, size));
+        result = round_call_end(group, round, get(group, key, value, capacity, size));
     group_unlock_quietly(group);
     return result;
 }

@@ -84,8 +84,9 @@ regroup_result regroup_subgroup_open(const regroup_view *view, const int *ranks,
     if (result)
         return result;
     regroup_group *group = group_of_view(view);
-    void *state;
-    result = regroup_operation_begin(view, group->backend.name, &state);
+    group_lock(group);
+    result = operation_begin_unless_late(group, view);
+    group_unlock(group);
     if (result)
         return result;
     regroup_operation_describe(view, NULL); /* it is no collective of the whole group */

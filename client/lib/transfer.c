@@ -6,18 +6,6 @@
 
 #include "client/lib/group.h"
 
-/* Locked. */
-static regroup_result check_round(const regroup_group *group, const regroup_view *view)
-{
-    regroup_result result = group_report(member_step_status(&group->member));
-    if (result == REGROUP_OK && view != &group->shown_handles[GROUP_SLOT].view)
-        return regroup_fail(REGROUP_INVALID,
-                            "a transfer was given a view of epoch %" PRIu64
-                            " that is not the one of the latest begin",
-                            view->epoch);
-    return result;
-}
-
 /* Starting. */
 
 static regroup_result check_transfer(const regroup_view *view, const struct transfer *transfer)
@@ -37,13 +25,16 @@ static regroup_result check_transfer(const regroup_view *view, const struct tran
 }
 
 /* Locked. */
-static regroup_result enqueue(regroup_group *group, const struct transfer *request)
+static regroup_result enqueue(regroup_group *group, const regroup_view *view, const struct transfer *request)
 {
+    regroup_result result = check_transfer(view, request);
+    if (result)
+        return result;
     struct transfers *transfers = &group->transfers;
     if (transfers->pending_count == REGROUP_TRANSFERS_MAX)
         return regroup_fail(REGROUP_INVALID, "a member can have at most %d unfinished transfers",
                             REGROUP_TRANSFERS_MAX);
-    regroup_result result = transfers_start_thread(group);
+    result = transfers_start_thread(group);
     if (result)
         return result;
     struct transfer *transfer = malloc(sizeof *transfer);
@@ -70,15 +61,10 @@ static regroup_result start(const regroup_view *view, const struct transfer *req
         return result;
     regroup_group *group = group_of_view(view);
     group_lock(group);
-    result = check_round(group, view);
+    struct round_id round;
+    result = round_call_start(group, view, &round);
     if (result == REGROUP_OK)
-        result = check_transfer(view, request);
-    if (result == REGROUP_OK)
-        result = enqueue(group, request);
-    if (result) {
-        result = operation_fail_step(group, result);
-        group_announce(group);
-    }
+        result = round_call_end(group, round, enqueue(group, view, request));
     group_unlock_quietly(group);
     return result;
 }
@@ -123,26 +109,43 @@ void transfers_finish(regroup_group *group)
 }
 
 /* Locked. */
+static bool holds_up_the_vote(const regroup_group *group)
+{
+    const struct transfers *transfers = &group->transfers;
+    bool can_commit = member_step_status(&group->member).result == REGROUP_OK;
+    return transfers->pending_count > 0 || (transfers->has_receipts_due && can_commit);
+}
+
+void transfers_finish_for_vote(regroup_group *group)
+{
+    if (!holds_up_the_vote(group))
+        return;
+    transfers_update_wakeup(group);
+    member_begin_wait(&group->member);
+    while (holds_up_the_vote(group))
+        group_wait(group);
+    member_end_wait(&group->member);
+}
+
+/* Locked. */
 static regroup_result wait_for_started(regroup_group *group, const regroup_view *view)
 {
     struct transfers *transfers = &group->transfers;
-    regroup_result result = check_round(group, view);
+    struct round_id round;
+    regroup_result result = round_call_start(group, view, &round);
     if (result) {
-        result = operation_fail_step(group, result);
-        group_announce(group);
-        await_first(group, transfers->started_count);
+        /* Those of the view's own round must let go of their memory. A later view's are not the caller's. */
+        if (transfers->round.epoch == view->epoch)
+            await_first(group, transfers->started_count);
         return result;
     }
-    struct round_id round = member_round_id(&group->member);
     uint64_t abandoned_count = transfers->abandoned_count;
     await_first(group, transfers->started_count);
 
     /* Another thread may have gone on to the vote meanwhile, which takes nothing from finished transfers. */
-    bool is_open =
-        member_is_in_round(&group->member, round) && member_round(&group->member)->stage == ROUND_OPEN;
-    if (!is_open && transfers->abandoned_count == abandoned_count)
+    if (!round_is_open(group, round) && transfers->abandoned_count == abandoned_count)
         return REGROUP_OK;
-    return group_report(store_round_status(group, round));
+    return round_call_end(group, round, group_report(store_round_status(group, round)));
 }
 
 regroup_result regroup_transfer_wait(const regroup_view *view)

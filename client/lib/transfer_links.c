@@ -1,5 +1,6 @@
 /* Moves transfers over non-blocking sockets, straight from and to the application's memory. On the wire a
- * link is the hello, and then a header and the data for each transfer. */
+ * link is the hello, and then a header and the data for each transfer. The receiver sends back one byte, a
+ * receipt, for each transfer that it has finished. */
 #include "client/lib/transfer_links.h"
 
 #include <assert.h>
@@ -14,7 +15,7 @@
 #include "client/lib/fork.h"
 
 /* What one link may do in a turn, so that the others progress too, and the end of the round is soon seen. */
-enum { BYTES_PER_CALL_MAX = 4 << 20, TRANSFERS_PER_TURN_MAX = 64 };
+enum { BYTES_PER_CALL_MAX = 4 << 20, TRANSFERS_PER_TURN_MAX = 64, RECEIPTS_PER_TURN_MAX = 1024 };
 
 /* A transfer's parts share one system call, and so one packet if they are small. */
 enum { PART_HELLO, PART_HEADER, PART_DATA, PARTS };
@@ -95,10 +96,15 @@ void transfer_links_drop_in_child(struct transfer_links *links)
 
 /* The queues. */
 
+static bool is_busy(const struct transfer_link *link)
+{
+    return !STAILQ_EMPTY(&link->queue) || link->receipts_due > 0;
+}
+
 void transfer_links_add(struct transfer_links *links, struct transfer *transfer)
 {
     struct transfer_link *link = find_link(links, transfer->peer, transfer->direction);
-    if (STAILQ_EMPTY(&link->queue))
+    if (!is_busy(link))
         LIST_INSERT_HEAD(&links->busy, link, busy);
     STAILQ_INSERT_TAIL(&link->queue, transfer, in_queue);
 }
@@ -106,9 +112,20 @@ void transfer_links_add(struct transfer_links *links, struct transfer *transfer)
 void transfer_links_abandon(struct transfer_links *links)
 {
     struct transfer_link *link;
-    LIST_FOREACH (link, &links->busy, busy)
+    LIST_FOREACH (link, &links->busy, busy) {
         STAILQ_INIT(&link->queue);
+        link->receipts_due = 0;
+    }
     LIST_INIT(&links->busy);
+}
+
+bool transfer_links_have_receipts_due(const struct transfer_links *links)
+{
+    const struct transfer_link *link;
+    LIST_FOREACH (link, &links->busy, busy)
+        if (link->receipts_due > 0)
+            return true;
+    return false;
 }
 
 static void finish_first(struct transfer_links *links, struct transfer_link *link)
@@ -117,8 +134,7 @@ static void finish_first(struct transfer_links *links, struct transfer_link *lin
     STAILQ_REMOVE_HEAD(&link->queue, in_queue);
     STAILQ_INSERT_TAIL(&links->finished, transfer, in_queue);
     link->moved_bytes = 0;
-    if (STAILQ_EMPTY(&link->queue))
-        LIST_REMOVE(link, busy);
+    link->receipts_due++;
 }
 
 /* Connecting. */
@@ -239,7 +255,7 @@ static regroup_result move_some(struct transfer_links *links, struct transfer_li
     return REGROUP_OK;
 }
 
-static regroup_result move_link(struct transfer_links *links, struct transfer_link *link)
+static regroup_result move_transfers(struct transfer_links *links, struct transfer_link *link)
 {
     size_t finished_bytes = 0;
     for (int i = 0; i < TRANSFERS_PER_TURN_MAX && finished_bytes < BYTES_PER_CALL_MAX; i++) {
@@ -255,6 +271,43 @@ static regroup_result move_link(struct transfer_links *links, struct transfer_li
     return REGROUP_OK;
 }
 
+static regroup_result move_receipts(struct transfer_links *links, struct transfer_link *link)
+{
+    char receipts[RECEIPTS_PER_TURN_MAX] = {0};
+    size_t count = MIN(link->receipts_due, sizeof receipts);
+    ssize_t moved = link->direction == TRANSFER_SEND ? recv(link->fd, receipts, count, 0)
+                                                     : send(link->fd, receipts, count, MSG_NOSIGNAL);
+    if (moved < 0)
+        return tcp_socket_not_ready() ? REGROUP_OK : fail_link(link, strerror(errno));
+    if (moved == 0)
+        return fail_link(link, "the peer closed it");
+    link->receipts_due -= (size_t)moved;
+    links->has_moved = true;
+    return REGROUP_OK;
+}
+
+static regroup_result move_link(struct transfer_links *links, struct transfer_link *link)
+{
+    regroup_result result = move_transfers(links, link);
+    bool may_move_receipts = link->direction == TRANSFER_RECEIVE || link->polled->revents != POLLOUT;
+    if (result == REGROUP_OK && link->receipts_due > 0 && may_move_receipts)
+        result = move_receipts(links, link);
+    if (!is_busy(link))
+        LIST_REMOVE(link, busy);
+    return result;
+}
+
+static short awaited_events(const struct transfer_link *link)
+{
+    bool is_sender = link->direction == TRANSFER_SEND;
+    short events = 0;
+    if (!STAILQ_EMPTY(&link->queue))
+        events |= is_sender ? POLLOUT : POLLIN;
+    if (link->receipts_due > 0)
+        events |= is_sender ? POLLIN : POLLOUT;
+    return events;
+}
+
 /* Sets *is_accepting if a receive waits for its sender to dial. */
 static regroup_result wait_for_sockets(struct transfer_links *links, int wakeup_fd, bool *is_accepting)
 {
@@ -263,12 +316,11 @@ static regroup_result wait_for_sockets(struct transfer_links *links, int wakeup_
     fds[count++] = (struct pollfd){.fd = wakeup_fd, .events = POLLIN};
     struct transfer_link *link;
     LIST_FOREACH (link, &links->busy, busy) {
-        bool is_sender = link->direction == TRANSFER_SEND;
         link->polled = NULL;
         if (link->fd >= 0) {
             link->polled = &fds[count++];
-            *link->polled = (struct pollfd){.fd = link->fd, .events = is_sender ? POLLOUT : POLLIN};
-        } else if (!is_sender) {
+            *link->polled = (struct pollfd){.fd = link->fd, .events = awaited_events(link)};
+        } else if (link->direction == TRANSFER_RECEIVE) {
             *is_accepting = true;
         }
     }

@@ -1,5 +1,5 @@
-/* The TCP connections that carry one view's transfers. A link goes one way, and its sender dials it at first
- * use. A broken link is not made again: the group rebuilds.
+/* The TCP connections that carry one view's transfers. A link's data goes one way, and its sender dials it at
+ * first use. A broken link is not made again: the group rebuilds.
  *
  * Only the transfer thread calls these functions, and none of them needs the group's lock. */
 #ifndef CLIENT_LIB_TRANSFER_LINKS_H
@@ -35,7 +35,8 @@ struct transfer_link {
     int peer;
     int fd;                         /* -1 until it is connected */
     struct transfer_queue queue;    /* the first of them is the one that moves */
-    LIST_ENTRY(transfer_link) busy; /* while the queue is not empty */
+    LIST_ENTRY(transfer_link) busy; /* while the queue is not empty, or a receipt is due */
+    size_t receipts_due;            /* the finished transfers whose receipts it has yet to write or read */
     size_t moved_bytes;             /* of the first transfer's header and data */
     struct pollfd *polled;          /* its place in the latest poll, or NULL */
 
@@ -76,8 +77,11 @@ void transfer_links_drop_in_child(struct transfer_links *links);
 /* Puts the transfer at the end of its link's queue. */
 void transfer_links_add(struct transfer_links *links, struct transfer *transfer);
 
-/* Empties every queue, and frees no transfer. A link may stop inside one, so the view can have no more. */
+/* Empties every queue, forgets the receipts that are due, and frees no transfer. A link may stop inside one,
+ * so the view can have no more. */
 void transfer_links_abandon(struct transfer_links *links);
+
+bool transfer_links_have_receipts_due(const struct transfer_links *links);
 
 /* Listens on this numeric address, unless it does already. */
 regroup_result transfer_links_listen(struct transfer_links *links, const char *host);

@@ -60,13 +60,17 @@ static void end_transfer(struct transfers *transfers, struct transfer *transfer)
 
 static void end_finished(regroup_group *group)
 {
-    struct transfer_queue *finished = &group->transfers.links.finished;
-    if (STAILQ_EMPTY(finished))
+    struct transfers *transfers = &group->transfers;
+    struct transfer_queue *finished = &transfers->links.finished;
+    bool had_receipts_due = transfers->has_receipts_due;
+    transfers->has_receipts_due = transfer_links_have_receipts_due(&transfers->links);
+    bool has_last_receipt = had_receipts_due && !transfers->has_receipts_due;
+    if (STAILQ_EMPTY(finished) && !has_last_receipt)
         return;
     struct transfer *next;
     for (struct transfer *transfer = STAILQ_FIRST(finished); transfer; transfer = next) {
         next = STAILQ_NEXT(transfer, in_queue);
-        end_transfer(&group->transfers, transfer);
+        end_transfer(transfers, transfer);
     }
     STAILQ_INIT(finished);
     group_announce(group);
@@ -87,6 +91,7 @@ static void abandon_all(regroup_group *group)
     LIST_FOREACH (link, &transfers->links.busy, busy)
         end_lookup(group, link);
     transfers->lacks_address = false;
+    transfers->has_receipts_due = false;
     transfer_links_abandon(&transfers->links);
     STAILQ_INIT(&transfers->new_ones);
     transfers->abandoned_count += transfers->pending_count;
@@ -101,14 +106,15 @@ static void abandon_all(regroup_group *group)
 /* For a failure that regroup_fail has described. */
 static void fail_round(regroup_group *group, regroup_result result)
 {
-    if (round_has_failed(group))
+    if (round_has_failed(group) || view_has_ended(group))
         return;
     /* Members whose transfers differ would differ again after a rebuild, so the group has to fail. */
     if (result == REGROUP_INVALID)
         member_report_mismatch(&group->member, regroup_last_error());
     if (result == REGROUP_FAILED)
         member_resign(&group->member, REGROUP_FAILED, regroup_last_error());
-    operation_fail_step(group, result);
+    member_fail_view(&group->member, (struct call_outcome){.result = result, .reason = regroup_last_error()});
+    abandon_all(group);
 }
 
 /* Making the links. */
@@ -127,6 +133,8 @@ static regroup_result enter_view(regroup_group *group)
 
 static void leave_view(struct transfers *transfers)
 {
+    transfer_links_abandon(&transfers->links); /* which have at most receipts left */
+    transfers->has_receipts_due = false;
     transfer_links_leave(&transfers->links);
     transfers->links_epoch = 0;
     transfers->published_round = 0;
@@ -212,7 +220,7 @@ static void take_new_ones(struct transfers *transfers)
     }
 }
 
-/* For pending transfers whose round can commit, which is then a round of the shown view. */
+/* For receipts, and for pending transfers whose round can commit, which is then a round of the shown view. */
 static regroup_result advance(regroup_group *group)
 {
     struct transfers *transfers = &group->transfers;
@@ -253,7 +261,8 @@ static void *run(void *argument)
             abandon_all(group);
         } else if (view_has_ended(group)) {
             leave_view(transfers);
-        } else if (transfers->pending_count == 0) {
+            group_announce(group);
+        } else if (transfers->pending_count == 0 && !transfers->has_receipts_due) {
             rest(group);
         } else {
             regroup_result result = advance(group);

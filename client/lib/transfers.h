@@ -24,6 +24,7 @@ struct transfers {
     struct transfer_queue new_ones; /* those that are pending, and on no link yet */
     uint32_t links_epoch;           /* the view that the links are for, or 0 */
     uint64_t published_round;       /* the latest in that view in which the listener's address was put */
+    bool has_receipts_due;          /* some link has yet to carry a receipt, one way or the other */
     bool lacks_address;             /* some send waits for the store to tell where its peer listens */
     uint64_t seen_store_changes;    /* as of the thread's latest look for those addresses */
 
@@ -33,6 +34,9 @@ struct transfers {
 
 /* transfer.c: locked. Waits until no transfer is pending. The end of their round ends this wait too. */
 void transfers_finish(regroup_group *group);
+
+/* The same, and it also waits for the receipt of every send, unless the round can no longer commit. */
+void transfers_finish_for_vote(regroup_group *group);
 
 /* transfer_thread.c */
 

@@ -92,6 +92,21 @@ void group_unlock(regroup_group *group)
     wake(pending);
 }
 
+/* A thread of the application counts as a waiter while it is inside a call and has released the lock to wait.
+ * One that is about to return counts no longer, and holds the lock until it is done with the handle. */
+
+static void count_waiter(regroup_group *group)
+{
+    group->waiter_count++;
+}
+
+static void uncount_waiter(regroup_group *group)
+{
+    group->waiter_count--;
+    if (group->waiter_count == 0 && member_is_out(&group->member))
+        group_announce(group); /* for group_await_other_threads */
+}
+
 /* Cancelling. */
 
 bool group_is_polling_cancel(const regroup_group *group)
@@ -118,12 +133,14 @@ bool group_poll_cancel(regroup_group *group)
 {
     if (!can_be_cancelled(group) || monotonic_us() < next_poll_us)
         return false;
+    count_waiter(group);
     group_unlock(group);
     const regroup_group *outer = polling_group;
     polling_group = group;
     bool is_cancelled = group->options.given.cancelled(group->options.given.user);
     polling_group = outer;
     group_lock(group);
+    uncount_waiter(group);
     next_poll_us = monotonic_us() + REGROUP_CANCEL_POLL_MS * UINT64_C(1000);
     if (is_cancelled)
         cancel(group);
@@ -154,11 +171,11 @@ bool group_wait_until(regroup_group *group, uint64_t deadline_us)
     if (member_take_release(&group->member))
         return true;
 
-    if (can_be_cancelled(group) && next_poll_us < deadline_us) {
-        sleep_on(group, event, seen_count, next_poll_us);
-        return true;
-    }
-    return sleep_on(group, event, seen_count, deadline_us);
+    bool polls_first = can_be_cancelled(group) && next_poll_us < deadline_us;
+    count_waiter(group);
+    bool is_in_time = sleep_on(group, event, seen_count, polls_first ? next_poll_us : deadline_us);
+    uncount_waiter(group);
+    return is_in_time || polls_first;
 }
 
 void group_wait(regroup_group *group)
@@ -181,4 +198,13 @@ void group_wait_as_opener(regroup_group *group)
 {
     struct futex_event *event = &group->page->wakeup;
     sleep_on(group, event, futex_event_count(event), NO_DEADLINE);
+}
+
+void group_await_other_threads(regroup_group *group, uint64_t deadline_us)
+{
+    assert(member_is_out(&group->member));
+    struct futex_event *event = &group->page->wakeup;
+    bool is_in_time = true;
+    while (is_in_time && (group->builder.stage == BUILDER_RUNNING || group->waiter_count > 0))
+        is_in_time = sleep_on(group, event, futex_event_count(event), deadline_us);
 }

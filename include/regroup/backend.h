@@ -168,7 +168,7 @@ REGROUP_API void regroup_operation_describe(const regroup_view *view, const char
 REGROUP_API void regroup_operation_mismatch(const regroup_view *view, const char *reason);
 
 /* Gives a pointer that is the same for the views of a group and of its subgroups, and differs for any
- * other group. */
+ * other group. It is the address of the group's handle. */
 REGROUP_API const void *regroup_operation_owner(const regroup_view *view);
 
 /* REGROUP_OK while the operation should keep waiting, otherwise the result to end it with. Call it at least

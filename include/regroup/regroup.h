@@ -412,10 +412,20 @@ REGROUP_API regroup_result regroup_give_up(regroup_group *group, const char *rea
  * exiting, since a process that ends without it counts as dead. It waits until the others have finished
  * this member's last step, and then at most 30 seconds for the daemon and 10 seconds for the backend.
  *
+ * A call that waits on another thread ends with the leave, which waits for it within those 10 seconds, and
+ * otherwise leaks the handle. No thread may be about to start a call, unless it has used regroup_ref.
+ *
  * Returns REGROUP_OK if the leave was confirmed, or if the member was out already. Otherwise it returns a
  * final result, such as REGROUP_UNAVAILABLE, and the handle is gone all the same. Only REGROUP_INVALID,
  * inside a callback or a collective, leaves the handle as it was. */
 REGROUP_API regroup_result regroup_leave(regroup_group *group);
+
+/* For a thread that cannot know whether the driver has left, and for bindings to other languages. From
+ * regroup_ref, which must come before the leave has returned, until its regroup_unref, the calls that may
+ * come from any thread stay safe: after the leave they give a final result. Only memory is kept for that, and
+ * a view's members and lists are not to be read. Both calls may come from any thread, and allow NULL. */
+REGROUP_API void regroup_ref(regroup_group *group);
+REGROUP_API void regroup_unref(regroup_group *group);
 
 /* Returns nonzero for the results after which only regroup_leave is left to call. Those are all but
  * REGROUP_OK, REGROUP_INTERRUPTED and REGROUP_INVALID. */

@@ -10,7 +10,7 @@
  *     REGROUP_INVALID      No round is open, an argument is wrong, or a bound is reached.
  *     any other            This member is out of the group, or the group has failed.
  *
- * A wrong key or value, and a bound that is reached, stick to the round, and regroup_commit returns them.
+ * A failure sticks to the view's round while that is open, and regroup_commit returns it.
  *
  * Each round has keys of its own, so a key can be used again, and no get sees the value of an earlier round.
  * A key has 1 to REGROUP_KEY_MAX bytes, and a value at most REGROUP_VALUE_MAX. */

@@ -15,12 +15,16 @@ enum { REGROUP_SUBGROUPS_MAX = 256 };
 /* Makes a communicator for count ranks of view, which is that of the whole group in an open round or sync.
  * Sets *subview to the subgroup's view, in which rank i is ranks[i], or to NULL on failure.
  *
- * The listed members, and only they, call it in the same round with the same list. Any two members open the
- * subgroups that they share in the same order. A list may be in any order, and may be opened more than once.
- * The call waits for the others, and takes its turn with the communicator as a collective does.
+ * The listed members, and only they, call it in the same round with the same list. A list may be in any
+ * order, and may be opened more than once. The call waits for the others, and takes its turn with the
+ * communicator as a collective does. So there must be one order of all the round's subgroups, in which each
+ * member opens its own: if each rank of a ring first opens the pair with its next, all wait until the stall
+ * timeout.
  *
  * The subgroup's view serves the backend's collectives in this round and in later ones, until it is closed or
  * the epoch ends. regroup_commit waits for them. regroup does not compare them between the members.
+ *
+ * A call that comes after its round has failed and closed gives REGROUP_INTERRUPTED, and spares the next.
  *
  * Returns REGROUP_INTERRUPTED if the round can no longer commit, or if the backend could not build. Returns
  * REGROUP_INVALID outside a round, inside an NCCL group, at REGROUP_SUBGROUPS_MAX, and for a list that is

@@ -30,7 +30,7 @@ def test_the_survivors_of_a_shrink_learn_who_holds_what(start):
     assert job.results(but=[1]) == [(2, (1, 0))] * 2
     for member in job.but(1):
         assert member.notes("sync") == [(2, 1, ((0, None), (None, 1), (1, 0)), False)]
-        assert member.notes("sync")[0][2][1].buddy == 1
+        assert member.notes("sync")[0][2][1] == regroup.Holders(own=None, buddy=1)
 
 
 def test_a_replacement_steps_into_the_pairs_and_holds_nothing(lab, daemon):
@@ -58,3 +58,5 @@ def test_buddies_need_a_callback_and_a_vote(daemon):
         with pytest.raises(regroup.Invalid, match="not allowed with options.buddies"):
             group.commit(local=True)
         assert group.steps == 0
+        group.commit()  # since the refusal has left the step open
+        assert group.steps == 1

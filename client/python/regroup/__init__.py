@@ -40,7 +40,7 @@ from regroup._native import VERSION
 from regroup.errors import Drained, Ended, Error, Excluded, Failed, Final, Interrupted, Invalid, Unavailable
 from regroup.group import Group, Subgroup
 from regroup.options import Options, join
-from regroup.view import Departure, Member, Sync, View
+from regroup.view import Departure, Holders, Member, Sync, View
 
 __version__ = VERSION
 __all__ = [
@@ -52,6 +52,7 @@ __all__ = [
     "Failed",
     "Final",
     "Group",
+    "Holders",
     "Interrupted",
     "Invalid",
     "Member",

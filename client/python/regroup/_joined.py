@@ -12,12 +12,13 @@ class JoinedGroup:
     """Lasts from a group's join to its leave.
 
     Attributes:
+        handle: The `regroup_group *`.
         lifetime: Of the group's handle, and so of every pointer that leads into it.
     """
 
     def __init__(self, handle: Pointer, lifetime: Lifetime) -> None:
         self.lifetime = lifetime
-        self._handle = handle
+        self.handle = handle
         self._address = _address_of(handle)
         self._lock = threading.Lock()
         self._transferred: list[Pointer] = []  # the pinned buffers that the library may still use
@@ -38,7 +39,7 @@ class JoinedGroup:
         if not self._transferred or not self.lifetime.is_alive:
             return
         with self._lock:
-            if lib.regroup_transfers_pending(self._handle) > 0:
+            if lib.regroup_transfers_pending(self.handle) > 0:
                 return
             released, self._transferred = self._transferred, []
         released.clear()  # outside the lock, since it can run finalizers
@@ -64,5 +65,5 @@ def group_of(view: View) -> JoinedGroup:
     """Finds the group to which a view, or a subgroup's view, belongs."""
     group = _groups.get(_address_of(lib.regroup_operation_owner(pointer_of(view))))
     if group is None:
-        raise Invalid("the view belongs to a group whose join has not returned")
+        raise Invalid("the view belongs to a group that this member has left, or has yet to join")
     return group

@@ -55,8 +55,9 @@ class Group:
         self.view: View | None = None
         self.open_view: View | None = None
         self._handle = handle
-        self._lifetime = Lifetime("this member has left")  # of the handle, and of its views
+        self._lifetime = Lifetime("this member has left", handle)  # of the handle, and of its views
         self._joined = JoinedGroup(handle, self._lifetime)
+        self._splits: list[Subgroup] = []
         self._needed_by_library = needed_by_library
         self._protected: dict[Pointer, Pointer] = {}  # the pinned buffers, by address
         self._around_commit: Callable[[], AbstractContextManager[None]] = nullcontext  # for regroup.torch
@@ -315,7 +316,8 @@ class Group:
         """
         handle = ffi.new("regroup_subgroup **")
         check(lib.regroup_split(self._live_handle(), to_c_string(name, "the name"), stride, size, handle))
-        return Subgroup(self, handle[0])
+        self._splits.append(Subgroup(self, handle[0]))
+        return self._splits[-1]
 
     @contextmanager
     def busy(self, reason: str, seconds: float) -> Iterator[None]:
@@ -390,6 +392,7 @@ class Group:
         else:
             self.open_view = None
             self._protected.clear()
+            self._splits.clear()
             self._joined.end()
             atexit.unregister(self._leave_at_exit)
         check(result)
@@ -416,8 +419,11 @@ class Group:
         view = read_view(pointer[0], self._lifetime, previous)
         self.view = view
         self.open_view = view
-        if previous is not None and view.epoch != previous.epoch:
-            _log_rebuild(view)
+        if previous is None or view.epoch != previous.epoch:
+            for split in self._splits:
+                split._copy_new_view()
+            if previous is not None:
+                _log_rebuild(view)
         return view
 
     def _fail_step(self, view: View, error: BaseException) -> None:
@@ -463,11 +469,14 @@ class Subgroup:
         Raises:
             Error: This member has no subgroup in that view. The message says why.
         """
-        pointer = lib.regroup_subgroup_view(self._live_handle())
-        if pointer == ffi.NULL:
-            check(lib.regroup_last_result())
-        self._view = read_view(pointer, self._group._lifetime, self._view)
-        return self._view
+        pointer = self._find_pointer()
+        copied = self._view
+        if copied is not None and copied.epoch > pointer.epoch:  # the driver has begun again meanwhile
+            return copied
+        view = read_view(pointer, self._group._lifetime, copied)
+        if copied is None or view.epoch > copied.epoch:
+            self._view = view
+        return view
 
     def shrink(self, ranks: Sequence[int], *, abort: bool = False) -> None:
         """Removes members from this subgroup. They stay in the group, and in its other subgroups.
@@ -482,6 +491,18 @@ class Subgroup:
         """
         flags = _shrink_flags(abort)
         check(lib.regroup_subgroup_shrink(self._live_handle(), list(ranks), len(ranks), flags, ffi.NULL))
+
+    def _copy_new_view(self) -> None:
+        """The driver does it, since its next begin could free the lists while another thread copies them."""
+        pointer = lib.regroup_subgroup_view(self._handle)
+        if pointer != ffi.NULL:
+            self._view = read_view(pointer, self._group._lifetime, self._view)
+
+    def _find_pointer(self) -> Pointer:
+        pointer = lib.regroup_subgroup_view(self._live_handle())
+        if pointer == ffi.NULL:
+            check(lib.regroup_last_result())
+        return pointer
 
     def _live_handle(self) -> Pointer:
         self._group._require_not_left()

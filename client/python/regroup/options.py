@@ -175,7 +175,7 @@ def _c_field(name: str, value: Any) -> tuple[str, object]:
 
 def _call_with_view(function: Callable[[View], None], pointer: Pointer) -> None:
     """The view that the library gives to a callback lasts only for that call."""
-    lifetime = Lifetime("its callback has returned")
+    lifetime = Lifetime("its callback has returned", lib.regroup_operation_owner(pointer))
     try:
         function(read_view(pointer, lifetime))
     finally:

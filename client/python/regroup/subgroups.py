@@ -7,11 +7,12 @@ A member can have `SUBGROUPS_MAX` of them. One that is closed counts until the n
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from regroup._joined import group_of
 from regroup._native import check, ffi, lib
 from regroup.errors import Invalid
-from regroup.view import Lifetime, View, pointer_of, read_view
+from regroup.view import Lifetime, View, pointer_of
 
 SUBGROUPS_MAX: int = lib.REGROUP_SUBGROUPS_MAX
 
@@ -19,8 +20,9 @@ SUBGROUPS_MAX: int = lib.REGROUP_SUBGROUPS_MAX
 def open(view: View, ranks: Sequence[int]) -> View:
     """Makes a communicator for some of the group's members, and waits for them.
 
-    The listed members, and only they, call it in the same round with the same list. Any two members open the
-    subgroups that they share in the same order. A list may be opened more than once.
+    The listed members, and only they, call it in the same round with the same list. A list may be opened
+    more than once. There must be one order of all the round's subgroups, in which each member opens its own:
+    if each rank of a ring first opens the pair with its next, all wait for each other.
 
     Args:
         view: The view of the open round or sync, and not a subgroup's.
@@ -28,20 +30,31 @@ def open(view: View, ranks: Sequence[int]) -> View:
 
     Returns:
         The subgroup's view. It serves the backend's collectives in this round and in later ones, until it is
-        closed or the epoch ends. Its `step` and `phase` stay those of this round.
+        closed or the epoch ends. Its `step` and `phase` stay those of `view`.
 
     Raises:
-        Interrupted: The round can no longer commit.
+        Interrupted: The round is over, or can no longer commit.
         Invalid: No round is open, or there are too many subgroups. Or the list is empty, has a rank twice or
             out of range, lacks this member's, or differs from another member's.
         Final: This member is out.
     """
-    lifetime = Lifetime("its subgroup is closed, or this member has left")
+    listed = list(ranks)
     group = group_of(view)
+    lifetime = Lifetime("its subgroup is closed, or this member has left", group.handle)
     pointer = ffi.new("const regroup_view **")
-    check(lib.regroup_subgroup_open(pointer_of(view), list(ranks), len(ranks), pointer))
+    check(lib.regroup_subgroup_open(pointer_of(view), listed, len(listed), pointer))
     group.add_subgroup(lifetime)
-    return read_view(pointer[0], lifetime)
+    # The library's lists are not read, since a begin on another thread may have freed them by now.
+    return replace(
+        view,
+        rank=listed.index(view.rank),
+        size=len(listed),
+        members=tuple(view.members[rank] for rank in listed),
+        shrunk=False,
+        buddies=(),
+        _pointer=pointer[0],
+        _lifetime=lifetime,
+    )
 
 
 def close(subview: View) -> None:

@@ -5,8 +5,9 @@ another are matched with its receives in the order in which they were started. S
 of its send and with the same size, or the group fails.
 
 A buffer is any contiguous object that `memoryview` takes. It is kept alive, and must be left alone, until
-`wait` or the commit has returned or raised, or the sync has ended. After a failure, what a receive would have
-written is garbage. A member can have `PENDING_MAX` unfinished transfers.
+`wait` or the commit has returned or raised, or the sync has ended. The exception is a commit whose arguments
+are refused, since that leaves the round open. After a failure, what a receive would have written is garbage.
+A member can have `PENDING_MAX` unfinished transfers.
 """
 
 from collections.abc import Callable
@@ -35,7 +36,7 @@ def send(view: View, buffer: Buffer, peer: int) -> None:
         peer: The receiver's rank, which is not this member's.
 
     Raises:
-        Interrupted: The round can no longer commit.
+        Interrupted: The round is over, or can no longer commit.
         Invalid: An argument is wrong.
         Final: This member is out.
     """
@@ -51,7 +52,7 @@ def receive(view: View, buffer: Buffer, peer: int) -> None:
         peer: The sender's rank, which is not this member's.
 
     Raises:
-        Interrupted: The round can no longer commit.
+        Interrupted: The round is over, or can no longer commit.
         Invalid: An argument is wrong.
         Final: This member is out.
     """
@@ -68,7 +69,7 @@ def wait(view: View) -> None:
         view: The view of the open round, and not a subgroup's.
 
     Raises:
-        Interrupted: The round can no longer commit.
+        Interrupted: The round is over, or can no longer commit.
         Invalid: No round is open, or a receive differs from its send.
         Final: This member is out.
     """

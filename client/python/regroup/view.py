@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -42,12 +43,17 @@ class Departure:
 class Lifetime:
     """Tells whether the library's memory behind a pointer is still there.
 
-    A Python object can outlive that memory, so every use of the pointer asks first.
+    A Python object can outlive that memory, so every use of the pointer asks first. Another thread may leave
+    the group between that question and the call. So a lifetime also holds a reference to the group's handle,
+    for as long as the object itself exists, and such a call finds that the member is out.
     """
 
-    def __init__(self, end_reason: str) -> None:
+    def __init__(self, end_reason: str, handle: Pointer) -> None:
         self.is_alive = True
         self.end_reason = end_reason  # for the error after the end
+        handle = ffi.cast("regroup_group *", handle)
+        lib.regroup_ref(handle)
+        weakref.finalize(self, lib.regroup_unref, handle).atexit = False
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,16 @@ def test_lists_may_overlap_repeat_and_have_any_order(lab, daemon, transport):
     assert not daemon.events("rebuilding")
 
 
+def test_the_pairs_of_a_ring_open_if_all_keep_to_one_order(lab, daemon):
+    job = start_round(lab, daemon, 3)
+    for number, pair in enumerate([(0, 1), (1, 2), (2, 0)], start=1):
+        for rank in pair:
+            job[rank].send(f"open {number} {pair[0]} {pair[1]}", f"reduce {number}")
+    for _ in range(4):
+        job.answers()
+    assert sums_of(finish(job)) == [[3, 5], [3, 6], [6, 5]]
+
+
 @both_backends
 def test_a_close_leaves_a_slower_peers_collective_whole(lab, daemon, transport):
     job = start_round(lab, daemon, 3, transport)
@@ -176,7 +186,7 @@ def test_a_wrong_list_names_its_fault_and_fails_only_the_round(lab, daemon, comm
     job = start_round(lab, daemon, 2)
     assert error in job[0].do(command, "INVALID")["error"]
     job[0].do("commit", "INVALID")
-    assert "no step is open" in job[0].do("open 1 0", "INVALID")["error"]
+    assert "the round is over" in job[0].do("open 1 0", "INTERRUPTED")["error"]
     job[1].do("commit", "INTERRUPTED")
     job.do("begin")
     assert "needs a view that regroup_subgroup_open gave" in job[0].do("close 0", "INVALID")["error"]

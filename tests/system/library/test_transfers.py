@@ -146,9 +146,59 @@ def test_a_send_that_its_round_did_not_receive_is_never_taken_for_a_later_one(la
     job = start_round(lab, daemon, 2)
     job[0].do("send 1 8 2")
     job[1].do("receive 0 8")
-    next_round(job)
+    job.do(f"commit {LOCAL}")
+    job.do("begin")
     job[1].do("receive 0 8")
     assert "where rank 0 sent 8 in an earlier round" in job[1].do("wait", None)["error"]
+
+
+@pytest.mark.parametrize("received", [0, 1])
+def test_no_vote_succeeds_with_a_send_that_was_never_received(lab, daemon, received):
+    job = start_round(lab, daemon, 2, REGROUP_STALL_TIMEOUT="2s")
+    pass_around(job, 4)  # which makes the link
+    next_round(job)
+    job[0].do(f"send 1 4 {received + 1}")
+    job[0].do("wait")
+    for _ in range(received):
+        job[1].do("receive 0 4")
+    assert "stall_timeout" in next_round(job, "INTERRUPTED")[0]["error"]
+    finish(job)
+    assert job.exclusions() == []
+
+
+@pytest.mark.threads_sample
+def test_a_vote_waits_for_a_receive_that_starts_late(lab, daemon):
+    job = start_round(lab, daemon, 2)
+    pass_around(job, 4)
+    next_round(job)
+    job[0].do("send 1 4 5000")
+    job[0].send("commit")
+    wait_until_waiting(job, 0)
+    job[1].do("receive 0 4 5000")
+    assert job[1].do("commit")["whole"] == 5000
+    job[0].answer()
+    job.end()
+
+
+def test_a_receiver_that_dies_between_rounds_before_it_acknowledges_costs_one_view(lab, daemon):
+    job = start_round(lab, daemon, 3)
+    pass_around(job, 4)
+    next_round(job)
+    job[0].do("send 1 4")
+    job.do(f"commit {LOCAL}")
+    job.kill(1)
+    wait_until(job.exclusions, "the member is excluded")
+    assert [view["epoch"] for view in job.do("begin")] == [2, 2]
+    pass_around(job, 4)
+    assert whole_counts(finish(job)) == [1, 1]
+
+
+def test_a_commit_with_wrong_flags_leaves_the_round_and_its_transfers_as_they_are(lab, daemon):
+    job = start_round(lab, daemon, 2)
+    job[0].do("receive 1 4")
+    assert job[0].do("commit 64", "INVALID")["pending"] == 1
+    job[1].do("send 0 4")
+    assert whole_counts(finish(job)) == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -165,11 +215,13 @@ def test_a_wrong_call_names_its_cause_and_fails_only_the_round(lab, daemon, comm
     job = start_round(lab, daemon, 2)
     assert error in job[0].do(command, "INVALID")["error"]
     assert job[0].do("commit", "INVALID")["pending"] == 0
-    assert "no step is open" in job[0].do("send 1 1", "INVALID")["error"]
+    assert "the round is over" in job[0].do("send 1 1", "INTERRUPTED")["error"]
     job[1].do("commit", "INTERRUPTED")
     job.do("begin")
     pass_around(job, 10)
-    assert whole_counts(finish(job)) == [1, 1]
+    assert whole_counts(job.do("commit")) == [1, 1]
+    assert "no step is open" in job[0].do("send 1 1", "INVALID")["error"]
+    job.end()
 
 
 @pytest.mark.threads_sample
@@ -187,8 +239,6 @@ def test_a_death_ends_every_transfer_by_the_time_a_call_returns(lab, daemon, end
         job.do("reduce 0", "INTERRUPTED")
     else:
         assert whole_counts(job.do(ending, "INTERRUPTED")) == [0] * 3
-    if ending == "wait":
-        job.do("commit", "INTERRUPTED")
     assert whole_counts(job.do("begin")) == [0] * 3
     pass_around(job, 1 << 20)
     assert whole_counts(finish(job)) == [1] * 3

@@ -1,5 +1,5 @@
 /* The commands, and those that drive the group. A command that starts with "&" runs on a thread of its own,
- * and "await" gives its answer. SIGUSR1 cancels any wait. */
+ * and "await" gives its answer. SIGUSR1 cancels any wait, and SIGUSR2 ends what "linger" starts. */
 #include "member.h"
 
 #include <malloc.h>
@@ -14,20 +14,38 @@
 #include <regroup/subgroup.h>
 #include <regroup/transfer.h>
 
+enum { POLL_US = 1000 };
+
 regroup_group *group;
 const regroup_view *view;
 
 static const regroup_view *subviews[SUMS_MAX]; /* the first stands for the whole group */
 static bool is_summed[SUMS_MAX];
+static const regroup_view *earlier_view; /* of the epoch before the latest begin's */
 static atomic_bool is_cancelled;
+
+static _Thread_local bool is_background;
+static atomic_bool should_linger; /* the background thread is to stay in options.cancelled */
+static atomic_bool is_lingering;
 
 static void on_cancel_signal(int number)
 {
     is_cancelled = true;
 }
 
+static void on_proceed_signal(int number)
+{
+    should_linger = false;
+}
+
 static int cancelled(void *user)
 {
+    if (is_background && should_linger) {
+        is_lingering = true;
+        while (should_linger)
+            usleep(POLL_US);
+        is_lingering = false;
+    }
     return is_cancelled;
 }
 
@@ -56,6 +74,8 @@ static regroup_result do_begin(struct command *command)
         return result;
     transfers_settle(command->answer, false);
     memset(is_summed, 0, sizeof is_summed);
+    if (subviews[0] != view)
+        earlier_view = subviews[0];
     subviews[0] = view;
     describe(command->answer, view);
     return result;
@@ -65,7 +85,9 @@ static regroup_result do_begin(struct command *command)
 static regroup_result do_commit(struct command *command)
 {
     regroup_result result = regroup_commit(group, (unsigned)command->numbers[1]);
-    transfers_settle(command->answer, result == REGROUP_OK);
+    bool has_wrong_flags = command->numbers[1] & ~(REGROUP_COMMIT_NO_ADVANCE | REGROUP_COMMIT_LOCAL);
+    if (!has_wrong_flags)
+        transfers_settle(command->answer, result == REGROUP_OK);
     json_t *sums = json_array();
     for (int i = 0; i < SUMS_MAX && result == REGROUP_OK; i++)
         if (is_summed[i])
@@ -78,8 +100,25 @@ static regroup_result do_leave(struct command *command)
 {
     regroup_result result = regroup_leave(group);
     group = NULL;
+    json_object_set_new(command->answer, "lingers", json_boolean(is_lingering));
     transfers_settle(command->answer, false);
     return result;
+}
+
+/* Answers once the background thread is inside options.cancelled, where it stays. */
+static regroup_result do_linger(struct command *command)
+{
+    should_linger = true;
+    while (!is_lingering)
+        usleep(POLL_US);
+    return REGROUP_OK;
+}
+
+/* Has the commands use the view of the epoch before, as a late thread does, or the latest again. */
+static regroup_result do_swap_views(struct command *command)
+{
+    view = view == earlier_view ? subviews[0] : earlier_view;
+    return REGROUP_OK;
 }
 
 static regroup_result do_break(struct command *command)
@@ -163,7 +202,7 @@ static const struct {
     {"put_many", do_put_many}, {"get_many", do_get_many}, {"send", do_send},
     {"receive", do_receive},   {"wait", do_wait},         {"open", do_open},
     {"close", do_close},       {"reduce", do_reduce},     {"reduce_together", do_reduce_together},
-    {"block", do_block},
+    {"block", do_block},       {"linger", do_linger},     {"swap_views", do_swap_views},
 };
 
 static void split_into_words(struct command *command)
@@ -177,9 +216,8 @@ static void split_into_words(struct command *command)
     }
 }
 
-static void *obey(void *argument)
+static void obey(struct command *command)
 {
-    struct command *command = argument;
     split_into_words(command);
     size_t index = 0;
     while (strcmp(commands[index].name, command->words[0]) != 0)
@@ -190,14 +228,20 @@ static void *obey(void *argument)
     json_object_update_new(command->answer, json_pack("{ss ss ss?}", "did", command->words[0], "result",
                                                       regroup_result_name(result), "error",
                                                       result ? regroup_last_error() : NULL));
-    if (group)
-        json_object_set_new(command->answer, "pending",
-                            json_integer((json_int_t)regroup_transfers_pending(group)));
+}
+
+static void *obey_in_background(void *command)
+{
+    is_background = true;
+    obey(command);
     return NULL;
 }
 
 static void print_answer(struct command *command)
 {
+    if (group)
+        json_object_set_new(command->answer, "pending",
+                            json_integer((json_int_t)regroup_transfers_pending(group)));
     json_dumpf(command->answer, stdout, 0);
     puts("");
     fflush(stdout);
@@ -207,6 +251,7 @@ static void print_answer(struct command *command)
 int main(void)
 {
     signal(SIGUSR1, on_cancel_signal);
+    signal(SIGUSR2, on_proceed_signal);
     json_object_seed(1); /* before there are threads */
     struct command background;
     pthread_t thread;
@@ -214,7 +259,7 @@ int main(void)
     for (struct command command = {0}; fgets(command.line, sizeof command.line, stdin); command.count = 0) {
         if (command.line[0] == '&' && !has_thread) {
             background = command;
-            has_thread = pthread_create(&thread, NULL, obey, &background) == 0;
+            has_thread = pthread_create(&thread, NULL, obey_in_background, &background) == 0;
         } else if (strcmp(command.line, "await\n") == 0 && has_thread) {
             pthread_join(thread, NULL);
             has_thread = false;
