@@ -140,13 +140,13 @@ def test_the_member_that_never_puts_is_blamed_and_not_the_one_that_waits(lab, da
     job[0].send("get never")
     job[1].send("commit")
     job[0].answer("INTERRUPTED")
-    assert job.exclusions() == [(2, "hung")]
+    assert wait_until(job.exclusions, "a member is excluded") == [(2, "hung")]
 
 
 def test_a_member_that_hangs_is_blamed_even_if_the_only_other_waits_in_a_get(lab, daemon):
     job = start_round(lab, daemon, 2, REGROUP_STALL_TIMEOUT="2s")
     job[0].do("get never", "INTERRUPTED")
-    assert job.exclusions() == [(1, "hung")]
+    assert wait_until(job.exclusions, "a member is excluded") == [(1, "hung")]
 
 
 def resident_kib(process):

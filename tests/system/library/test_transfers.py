@@ -161,7 +161,8 @@ def test_no_vote_succeeds_with_a_send_that_was_never_received(lab, daemon, recei
     job[0].do("wait")
     for _ in range(received):
         job[1].do("receive 0 4")
-    assert "stall_timeout" in next_round(job, "INTERRUPTED")[0]["error"]
+    next_round(job, "INTERRUPTED")
+    assert "stall_timeout" in daemon.events("rebuilding")[0]["detail"]
     finish(job)
     assert job.exclusions() == []
 
@@ -260,13 +261,14 @@ def test_the_member_that_never_sends_is_blamed(lab, daemon):
     job = start_round(lab, daemon, 2, REGROUP_STALL_TIMEOUT="2s")
     job[0].do("receive 1 1")
     job[0].do("wait", "INTERRUPTED")
-    assert job.exclusions() == [(1, "hung")]
+    assert wait_until(job.exclusions, "a member is excluded") == [(1, "hung")]
 
 
 def test_a_transfer_that_never_ends_is_a_stall_that_accuses_nobody(lab, daemon):
     job = start_round(lab, daemon, 2, REGROUP_STALL_TIMEOUT="2s")
     job[0].do("receive 1 1")
-    assert "stall_timeout" in next_round(job, "INTERRUPTED")[0]["error"]
+    next_round(job, "INTERRUPTED")
+    assert "stall_timeout" in daemon.events("rebuilding")[0]["detail"]
     finish(job)
     assert job.exclusions() == []
 
