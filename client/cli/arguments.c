@@ -11,7 +11,8 @@
 static const struct option_spec options[OPTION_COUNT] = {
     [OPTION_SIZE] = {"-n", "--size", "N", "start N members, over all nodes"},
     [OPTION_NAME] = {NULL, "--name", "NAME", "the group's name (default: the program's, made unique)"},
-    [OPTION_MIN_SIZE] = {NULL, "--min-size", "M", "the fewest members that go on (default: half)"},
+    [OPTION_MIN_SIZE] = {NULL, "--min-size", "M",
+                         "the fewest members that go on (default: half; PyTorch: all)"},
     [OPTION_MAX_SIZE] = {NULL, "--max-size", "M", "the most members; more wait as spares (default: N)"},
     [OPTION_UNIT] = {NULL, "--unit", "U", "so many ranks in a row leave and join together"},
     [OPTION_SPARES] = {NULL, "--spares", "K", "start K more, which wait for a place"},

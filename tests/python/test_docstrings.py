@@ -8,7 +8,10 @@ import typing
 import pytest
 import regroup
 import regroup.backend
+import regroup.store
+import regroup.subgroups
 import regroup.torch
+import regroup.transfer
 
 # The special methods that a program uses. The arguments of __init__ are documented with their class.
 SPECIAL_METHODS = ("__enter__", "__exit__", "__iter__", "__len__")
@@ -37,7 +40,15 @@ def public_methods(cls):
 
 def public_api():
     api = {}
-    for module in (regroup, regroup.tcp, regroup.backend, regroup.torch):
+    for module in (
+        regroup,
+        regroup.tcp,
+        regroup.backend,
+        regroup.store,
+        regroup.transfer,
+        regroup.subgroups,
+        regroup.torch,
+    ):
         for name in public_names(module):
             value = getattr(module, name)
             path = f"{module.__name__}.{name}"

@@ -15,9 +15,10 @@ import regroup
 import regroup.torch
 import torch
 import torch.distributed as dist
+from harness.processes import wait_until
 from members import PythonJob, die, note
 from regroup.torch import State, Steps
-from regroup.torch.restart.resume_check import _IntegerHistory
+from regroup.torch.restart.variables import IntegerHistory
 from test_sharded import finish_with_replacements
 from torch import nn
 from torch.distributed.fsdp import fully_shard
@@ -465,6 +466,47 @@ def a_phase_that_is_not_skipped(kills):
             bench.train(step)
 
 
+class Reader:
+    def __init__(self):
+        self.samples = torch.randn(30, 8)
+        self.position = 0
+
+    def next_batch(self):
+        self.position = (self.position + 4) % 12  # which has fallen by then, and so is no counter
+        return self.samples[self.position : self.position + 4]
+
+
+def a_reader_of_the_scripts_own(kills):
+    bench = Bench(kills)
+    reader = Reader()
+    for step in Steps(bench.model, bench.optimizer).until(12):
+        bench.train(step, reader.next_batch())
+
+
+def a_generator_of_the_scripts_own(kills):
+    def read(samples):
+        for start in itertools.count(0, 4):
+            yield samples[start : start + 4]
+
+    bench = Bench(kills)
+    batches = read(torch.randn(48, 8))
+    for step in Steps(bench.model, bench.optimizer).until(12):
+        bench.train(step, next(batches))
+
+
+def an_epoch_in_a_generator(kills):
+    def read():
+        for epoch in itertools.count():
+            loader.sampler.set_epoch(epoch)
+            yield from loader
+
+    bench = Bench(kills)
+    loader = data.DataLoader(Noisy(), 6, sampler=data.DistributedSampler(Noisy()))
+    batches = read()
+    for step in Steps(bench.model, bench.optimizer, loader).until(12):
+        bench.train(step, next(batches))
+
+
 class Counting:
     def __init__(self):
         self.position = 0
@@ -510,6 +552,9 @@ def a_source_that_is_read_before_the_commit(kills):
         (a_loader, "the DataLoader of the Noisy gives other samples"),
         (a_loader_of_a_stream, "the DataLoader of the Stream gives other samples"),
         (an_epoch, "the counter epoch was 1, and now is 0"),
+        (a_reader_of_the_scripts_own, "position of reader was 8 and now is 4"),
+        (a_generator_of_the_scripts_own, "start of batches was 16 and now is 0"),
+        (an_epoch_in_a_generator, "the given DataLoader of the Noisy gives other samples: keep the epoch"),
         (a_phase_that_is_not_skipped, "skip both with `if steps.number < 3:`"),
         (a_source_that_is_read_before_the_commit, "the Counting has moved on"),
     ],
@@ -521,6 +566,7 @@ def test_state_that_was_not_given_stops_the_job_and_is_named(lab, daemon, script
     for member in job.but(0):
         assert member.wait() == 1, member.log()
         assert named in member.log(), member.log()
+    assert "gave up: Invalid" in wait_until(lambda: daemon.events("failed"), "the group fails")[0]["detail"]
 
 
 def test_a_forgotten_counter_also_stops_a_job_that_goes_on_smaller(lab, daemon):
@@ -556,22 +602,68 @@ def test_at_another_size_each_sample_is_still_used_once_and_the_generators_are_n
     assert len({drawn for *_, drawn in kept}) == len(kept)
 
 
+def an_average_with_batch_norm(kills):
+    bench = Bench(kills, "ddp")
+    model = nn.parallel.DistributedDataParallel(nn.BatchNorm1d(8))
+    average = torch.optim.swa_utils.AveragedModel(model.module, use_buffers=True)
+    for step in Steps(bench.model, bench.optimizer, model, average).until(8):
+        bench.train(step, model(torch.randn(4, 8)))
+        average.update_parameters(model.module)
+    return int(average.n_averaged)
+
+
+def test_running_statistics_that_differ_by_rank_do_not_keep_a_job_at_its_size(lab, daemon):
+    job = PythonJob(lab, daemon, SIZE, run_at_any_size, an_average_with_batch_norm, REGROUP_MIN_SIZE=2)
+    assert job.results(but=[0]) == [8, 8]
+
+
+def start_later(options, start):
+    @regroup.torch.main("gloo", **options)
+    def function():
+        bench = Bench([23])
+        for step in Steps(bench.model, bench.optimizer, start=start).until(26):
+            note("step", step)
+            bench.train(step)
+
+    function()
+
+
+@pytest.mark.parametrize(("options", "start", "counted"), [({"start_step": 20}, None, 26), ({}, 20, 6)])
+def test_a_job_starts_at_the_step_of_its_checkpoint(lab, daemon, options, start, counted):
+    job = PythonJob(lab, daemon, 2, start_later, options, start)
+    finish_with_replacements(job)
+    assert job[1].notes("step")[0] == 20 and set(job[1].notes("step")) == set(range(20, 26))
+    assert daemon.events("ended")[0]["step"] == counted
+
+
+def test_a_spare_that_comes_after_the_end_exits_with_0(lab, daemon):
+    job = PythonJob(lab, daemon, 1, run_at_any_size, len)
+    job.results()
+    late = job.start(REGROUP_NEWCOMER=1)
+    assert late.wait() == 0 and late.notes("returned") == [], late.log()
+
+
 def a_best_loss(kills):
     bench = Bench(kills)
     best = 100.0
+    started = time.time()
     for step in Steps(bench.model, bench.optimizer).until(8):
         best = min(best, abs(step - 2.5))
+        started = max(started, time.time())
         bench.train(step)
 
 
 def test_a_lost_number_that_is_no_counter_is_reported(lab, daemon):
     job = PythonJob(lab, daemon, SIZE, run, a_best_loss, [6])
-    assert any("best is 2.5 and not 0.5" in member.log() for member in finish_with_replacements(job))
+    assert any(
+        "started again: best is 2.5 and not 0.5. Keep" in member.log()
+        for member in finish_with_replacements(job)
+    )
 
 
 def test_a_clock_in_whole_seconds_is_not_taken_for_a_counter():
     def history_over(seconds):
-        history = _IntegerHistory(0, started=time.monotonic() - seconds)
+        history = IntegerHistory(0, started=time.monotonic() - seconds)
         for step in range(2000):
             history.observe(step // 2)
         return history

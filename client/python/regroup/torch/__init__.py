@@ -24,7 +24,8 @@ Example:
 
 # The modules, in an order for reading:
 #
-#   joining, process_group      The default process group, which passes each call to a communicator.
+#   joining, job                The membership, which outlasts every process group.
+#   group_*, process_group      The process groups, which pass each call to a communicator.
 #   communicator, gloo*, nccl*  The two communicators.
 #   batches, rounds, progress   The training loop, its rounds with the group, and its position.
 #   rollback                    What an interrupted batch puts back.

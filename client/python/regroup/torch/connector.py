@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from regroup import store
 from regroup.errors import Final, Interrupted, Invalid
 from regroup.torch.communicator import StepHandle, SubgroupChannel
-from regroup.torch.roster import Roster
+from regroup.torch.group_ranks import GroupRanks
 from regroup.view import View
 
 _DIGEST_BYTES = 8
@@ -28,14 +28,14 @@ _DIGEST_BYTES = 8
 @dataclass(eq=False)
 class _Subgroup:
     channel: SubgroupChannel
-    roster: Roster
+    group_ranks: GroupRanks
     is_new: bool = True  # it has not tried to connect yet
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def kind(self) -> tuple[str, tuple[int, ...]]:
         """All that its ranks know alike. PyTorch's name for it counts groups, and differs on a newcomer."""
-        return self.channel.backend_name, self.roster.ranks
+        return self.channel.backend_name, self.group_ranks.ranks
 
 
 class Connector:
@@ -47,8 +47,8 @@ class Connector:
         self._connections: Counter[object] = Counter()  # in that round, by kind
         self._view_epoch = 0  # of the latest round that was no sync
 
-    def add(self, channel: SubgroupChannel, roster: Roster) -> None:
-        self._subgroups[channel] = _Subgroup(channel, roster)
+    def add(self, channel: SubgroupChannel, group_ranks: GroupRanks) -> None:
+        self._subgroups[channel] = _Subgroup(channel, group_ranks)
 
     def remove(self, channel: SubgroupChannel) -> None:
         self._subgroups.pop(channel, None)
@@ -68,7 +68,7 @@ class Connector:
             waiting = [
                 subgroup
                 for subgroup in list(self._subgroups.values())
-                if subgroup.roster.change is None and not subgroup.channel.is_connected(step.view_epoch)
+                if subgroup.group_ranks.change is None and not subgroup.channel.is_connected(step.view_epoch)
             ]
             with suppress(Interrupted, Final):  # which the commit will report
                 if is_new_view and self._groups_outlast_views:
@@ -87,10 +87,12 @@ class Connector:
             if channel.is_connected(step.view_epoch) or step.is_over():
                 return
             if step.view is not self._round:
-                raise Invalid(f"the group of ranks {list(subgroup.roster.ranks)} needs a step to connect in")
+                raise Invalid(
+                    f"the group of ranks {list(subgroup.group_ranks.ranks)} needs a step to connect in"
+                )
             self._connections[subgroup.kind] += 1
             name = _digest(subgroup.kind, self._connections[subgroup.kind]).hex()
-            channel.connect(subgroup.roster.ranks, name, step)
+            channel.connect(subgroup.group_ranks.ranks, name, step)
 
 
 def _those_that_all_have(subgroups: Sequence[_Subgroup], step: StepHandle) -> list[_Subgroup]:
@@ -100,13 +102,13 @@ def _those_that_all_have(subgroups: Sequence[_Subgroup], step: StepHandle) -> li
     digests = {kind: _digest(kind, count) for kind, count in Counter(each.kind for each in subgroups).items()}
     _publish(view, b"".join(digests.values()))
 
-    peers = {rank for subgroup in subgroups for rank in subgroup.roster.ranks}
+    peers = {rank for subgroup in subgroups for rank in subgroup.group_ranks.ranks}
     digests_of = {rank: _read_digests(view, rank) for rank in sorted(peers)}
     agreed = []
     for subgroup in subgroups:
         subgroup.is_new = False
         digest = digests[subgroup.kind]
-        if all(digest in digests_of[rank] for rank in subgroup.roster.ranks):
+        if all(digest in digests_of[rank] for rank in subgroup.group_ranks.ranks):
             agreed.append(subgroup)
     return agreed
 

@@ -24,8 +24,8 @@ from regroup.torch.communicator import (
     tensors_in,
 )
 from regroup.torch.connector import Connector
+from regroup.torch.group_ranks import Everyone, GroupRanks, LivePositions
 from regroup.torch.process_group import ProcessGroupRegroup
-from regroup.torch.roster import Everyone, LivePositions, Roster
 from regroup.torch.round_tracker import RoundTracker
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class GroupRegistry:
     def make_subgroup(self, ranks: Sequence[int], backend: str, timeout: timedelta) -> ProcessGroupRegroup:
         if len(set(ranks)) != len(ranks):
             raise Invalid(f"the ranks {list(ranks)} of a new group name one of them twice")
-        return self._make(Roster(ranks, self.rounds.numbering().rank), backend, timeout)
+        return self._make(GroupRanks(ranks, self.rounds.numbering().rank), backend, timeout)
 
     def show_ranks_to_pytorch(self, group: ProcessGroupRegroup) -> None:
         """For a group whose ranks follow its members, where PyTorch would keep the first ones."""
@@ -71,30 +71,30 @@ class GroupRegistry:
     def _show_changes_to_pytorch(self) -> None:
         """PyTorch looks a rank up before it calls the group, and its own error would not name the cause."""
         for group in list(self._groups):
-            if group.roster.change is not None:
+            if group.group_ranks.change is not None:
                 pytorch_private.set_group_ranks(group, LivePositions(group.usable_ranks))
 
-    def _make(self, roster: Roster, backend: str, timeout: timedelta) -> ProcessGroupRegroup:
+    def _make(self, group_ranks: GroupRanks, backend: str, timeout: timedelta) -> ProcessGroupRegroup:
         communicator = self._job.communicator
         by_device = backends_by_device(backend)
         by_name: dict[str, Channel] = {}
         for name in sorted(set(by_device.values())):
-            if isinstance(roster, Everyone) and name == communicator.backend_name:
+            if isinstance(group_ranks, Everyone) and name == communicator.backend_name:
                 by_name[name] = communicator.make_default_channel()
             else:
                 by_name[name] = communicator.make_subgroup_channel(name)
         channels = {device_type: by_name[name] for device_type, name in by_device.items()}
-        group = ProcessGroupRegroup(self, roster, backend, channels, timeout)
+        group = ProcessGroupRegroup(self, group_ranks, backend, channels, timeout)
 
         view = self.rounds.open_view
         step = None if view is None or self._job.is_catching_up() else self.rounds.handle(view)
         if step is not None:
             self._enter_round(step)  # first, so that older groups connect before this one
         self._groups.append(group)
-        self.rounds.follow(roster)
+        self.rounds.follow(group_ranks)
         for channel in by_name.values():
             if isinstance(channel, SubgroupChannel):
-                self._connector.add(channel, roster)
+                self._connector.add(channel, group_ranks)
                 if step is not None:
                     self._connector.connect(channel, step)
         return group
@@ -204,13 +204,13 @@ class GroupRegistry:
     def _shrink_subgroup(
         self, group: ProcessGroupRegroup, excluded: list[int], *, abort: bool
     ) -> ProcessGroupRegroup:
-        ranks = group.roster.ranks_without(excluded, self.rounds.numbering())
+        ranks = group.group_ranks.ranks_without(excluded, self.rounds.numbering())
         self._close(group, abort=abort)
         dist.destroy_process_group(group)
         name = f"shrunk:{next(self._shrinks)}"
         shrunk = pytorch_private.add_group(ranks, group.backend, name, group.timeout)
         assert isinstance(shrunk, ProcessGroupRegroup)
-        shrunk.roster.follows_members = True  # the view without the excluded ranks may be yet to come
+        shrunk.group_ranks.follows_members = True  # the view without the excluded ranks may be yet to come
         self.show_ranks_to_pytorch(shrunk)
         return shrunk
 

@@ -40,6 +40,7 @@ class Job:
         restarts: Whether a failure ends all process groups, and so raises in their calls and waits.
         can_resize: Whether the options let the number of members change, and with it their ranks.
         is_stateless: The option of that name.
+        start_step: Likewise.
         protected: The objects whose state a newcomer gets, in the order in which they are sent.
         on_sync: Copies that state.
         before_write: Is told which tensors a collective is about to write.
@@ -58,6 +59,7 @@ class Job:
         self.device = self.communicator.device
         self.restarts = restarts
         self.is_stateless = options.get("stateless") or _is_switched_on("REGROUP_STATELESS")
+        self.start_step = options.get("start_step", 0)
         self.protected: list[Stateful] = []
         self.on_sync: Callable[[regroup.Sync], None] = lambda sync: transfer_state(sync, self.protected)
         self.before_write: Callable[[list[torch.Tensor]], None] = lambda tensors: None
@@ -69,7 +71,10 @@ class Job:
         self._leftovers = Leftovers(self.device)
 
         sync = None if self.is_stateless else self._sync
-        self.group = regroup.join(self.communicator.backend, sync=sync, **options)
+        try:
+            self.group = regroup.join(self.communicator.backend, sync=sync, **options)
+        except Ended as end:  # a spare that has come too late
+            raise SystemExit(0) from end
         with exit_quietly_if_not_needed():
             rank, size = self.group.reserve()
         self._min_size = _number_in(options.get("min_size"), "REGROUP_MIN_SIZE")

@@ -16,8 +16,8 @@ from regroup.torch.coalescing import CoalescedWork
 from regroup.torch.communicator import Channel, CompletedWork, Request, tensors_in
 from regroup.torch.gloo_barrier import Deadline
 from regroup.torch.gloo_group import idle_gloo
+from regroup.torch.group_ranks import Everyone, GroupRanks
 from regroup.torch.overloads import COMMUNICATING_METHODS, make_request
-from regroup.torch.roster import Everyone, Roster
 
 if TYPE_CHECKING:
     from regroup.torch.group_registry import GroupRegistry
@@ -30,7 +30,7 @@ class ProcessGroupRegroup(dist.ProcessGroup):
     """It outlives every communicator, so DDP and scripts can keep it.
 
     Attributes:
-        roster: Its ranks.
+        group_ranks: Its ranks.
         backend: The name that was asked for, such as "gloo" or "cpu:gloo,cuda:nccl".
         channels: By type of device.
         timeout: The caller's own, which only barriers on Gloo have. Otherwise PyTorch's default.
@@ -41,13 +41,13 @@ class ProcessGroupRegroup(dist.ProcessGroup):
     def __init__(
         self,
         registry: GroupRegistry,
-        roster: Roster,
+        group_ranks: GroupRanks,
         backend: str,
         channels: Mapping[str, Channel],
         timeout: timedelta,
     ) -> None:
-        super().__init__(roster.position, len(roster.ranks))  # type: ignore[call-arg]
-        self.roster = roster
+        super().__init__(group_ranks.position, len(group_ranks.ranks))  # type: ignore[call-arg]
+        self.group_ranks = group_ranks
         self.backend = backend
         self.channels = channels
         self.timeout = timeout
@@ -62,13 +62,13 @@ class ProcessGroupRegroup(dist.ProcessGroup):
 
     @property
     def is_default(self) -> bool:
-        return isinstance(self.roster, Everyone)
+        return isinstance(self.group_ranks, Everyone)
 
     def usable_ranks(self) -> Sequence[int]:
         """Gives its ranks in the job, or raises Invalid if a change of those has ended it."""
-        roster = self._present_roster()
-        roster.require_unchanged()
-        return roster.ranks
+        group_ranks = self._present_group_ranks()
+        group_ranks.require_unchanged()
+        return group_ranks.ranks
 
     def launch(self, method: str, *arguments: Any, **keywords: Any) -> dist.Work:
         """Is the body of each of the COMMUNICATING_METHODS."""
@@ -91,10 +91,10 @@ class ProcessGroupRegroup(dist.ProcessGroup):
     # PyTorch calls the methods from here to `abort`, under these names.
 
     def getRank(self) -> int:
-        return self._present_roster().position
+        return self._present_group_ranks().position
 
     def getSize(self) -> int:
-        return len(self._present_roster().ranks)
+        return len(self._present_group_ranks().ranks)
 
     def getBackendName(self) -> str:
         return self.channels.get("cuda", next(iter(self.channels.values()))).backend_name
@@ -174,9 +174,9 @@ class ProcessGroupRegroup(dist.ProcessGroup):
     def abort(self) -> None:
         self._registry.abort(self)
 
-    def _present_roster(self) -> Roster:
+    def _present_group_ranks(self) -> GroupRanks:
         self._registry.rounds.numbering()  # which updates it
-        return self.roster
+        return self.group_ranks
 
     def _begin_coalescing(self) -> CoalescedWork:
         if self._coalesced is None:

@@ -11,7 +11,7 @@ from regroup.errors import Error, Final, Interrupted, Invalid
 from regroup.group import Group
 from regroup.torch import pytorch_private
 from regroup.torch.communicator import Communicator, StepHandle
-from regroup.torch.roster import Numbering, Roster
+from regroup.torch.group_ranks import GroupRanks, Numbering
 from regroup.view import View, pointer_of
 
 
@@ -20,7 +20,7 @@ class RoundTracker:
 
     Attributes:
         sync_view: The view of the sync that is under way, which comes before a begin returns.
-        on_renumbered: Runs when the rosters have taken new ranks.
+        on_renumbered: Runs when the group_ranks have taken new ranks.
     """
 
     def __init__(self, group: Group, communicator: Communicator, rank: int, size: int) -> None:
@@ -31,7 +31,7 @@ class RoundTracker:
         self._numbering = Numbering(rank, size, None)
         self._numbering_lock = threading.Lock()
         self._numbered_epoch = 0
-        self._rosters: weakref.WeakSet[Roster] = weakref.WeakSet()
+        self._groups_ranks: weakref.WeakSet[GroupRanks] = weakref.WeakSet()
         self._failed_epoch = 0  # a round that fails always ends its view
         self._is_committing = False
         self._driving_thread = threading.get_ident()
@@ -47,15 +47,15 @@ class RoundTracker:
     # The ranks.
 
     def numbering(self) -> Numbering:
-        """Gives the ranks of the latest begin, which hold still during a step, and updates the rosters."""
+        """Gives the ranks of the latest begin, which hold still during a step, and updates the groups."""
         view = self.latest_view
         if view is not None and view.epoch > self._numbered_epoch:
             self._number_by(view)
         return self._numbering
 
-    def follow(self, roster: Roster) -> None:
+    def follow(self, group_ranks: GroupRanks) -> None:
         with self._numbering_lock:
-            self._rosters.add(roster)
+            self._groups_ranks.add(group_ranks)
 
     def expect(self, numbering: Numbering) -> None:
         """Takes ranks that the next view is known to bring."""
@@ -74,8 +74,8 @@ class RoundTracker:
             self._numbered_epoch = view.epoch
 
     def _renumber(self, old: Numbering, new: Numbering) -> None:
-        for roster in self._rosters:
-            roster.renumber(old, new)
+        for group_ranks in self._groups_ranks:
+            group_ranks.renumber(old, new)
         self._numbering = new
         self.on_renumbered()
 

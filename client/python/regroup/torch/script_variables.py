@@ -86,8 +86,12 @@ def with_attributes(variables: dict[str, Any]) -> dict[str, Any]:
 
 
 def _variables_of(frame: FrameType) -> dict[str, Any]:
+    return frame.f_globals | locals_of(frame)
+
+
+def locals_of(frame: FrameType) -> dict[str, Any]:
     own = frame.f_locals
-    variables = {**frame.f_globals, **own}
+    variables = dict(own)
     # Before Python 3.13, a function's frame keeps this snapshot, and with it each tensor that the script
     # drops.
     if sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED:

@@ -12,11 +12,12 @@ from regroup.torch.packing import Stateful, TensorSpec, unpack
 class State(SimpleNamespace):
     """Holds values that last from step to step, such as a counter or the best loss so far.
 
-    Give it to `Batches`, which puts the values back after an interruption and sends them to a newcomer. A
-    list, dict or tensor in it is loaded in place where it can be, so another name for that one stays right.
+    Give it to `Steps` or `Batches`, which put the values back after a failure, also on a newcomer. A list,
+    dict or tensor in it is loaded in place where it can be, so another name for that one stays right.
 
-    Every member must keep the same values in it, since a newcomer gets a survivor's. So reduce a loss before
-    adding it to a running sum. A difference stops the job, and names the value.
+    Under `Steps` each rank may have values of its own, unless the job can change its size. Under `Batches`
+    every member must keep the same, since a newcomer gets a survivor's. So reduce a loss before adding it to
+    a running sum. A difference stops the job, and names the value.
 
     Args:
         **values: The attributes and their first values. They must be data: tensors, NumPy arrays, numbers,

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "daemon/core/leavers.h"
 #include "proto/page.h"
@@ -64,10 +65,27 @@ static void describe_shortage(struct view_draft *draft)
                  duration_format(settings->newcomer_timeout_ms).text);
 }
 
+/* A program that stops itself on all ranks loses its copies too, but its own reason is the one to tell. */
+static void describe_lost_copies(struct view_draft *draft)
+{
+    char *out = draft->failure;
+    size_t size = sizeof draft->failure;
+    copies_describe_lost(draft->membership.lost_copies, out, size);
+    for (size_t i = 0; i < draft->next.n_departed; i++) {
+        const Rg__Departure *departure = draft->next.departed[i];
+        if (departure->rule == RG__RULE__RULE_GAVE_UP) {
+            size_t used = strlen(out);
+            snprintf(out + used, size - used, "; member %" PRIu32 " gave up: %s", departure->member->id,
+                     departure->evidence);
+            return;
+        }
+    }
+}
+
 static void describe_lost_state(struct view_draft *draft)
 {
     if (draft->membership.lost_copies.count > 0)
-        copies_describe_lost(draft->membership.lost_copies, draft->failure, sizeof draft->failure);
+        describe_lost_copies(draft);
     else if (settings_unit(draft->view->settings) == 1)
         snprintf(draft->failure, sizeof draft->failure, "no member that holds the state is left");
     else

@@ -15,4 +15,5 @@ The modules, in an order for reading:
     resume                    A call's resume, up to the end of its first step.
     restore, resharding       From the copies into the objects, at the same size and at another.
     resume_check              Finds state that the script has and did not give.
+    observer, variables       What it goes by.
 """

@@ -154,7 +154,7 @@ def _is_changed_by_optimizers(reading: Reading, given: Given, index: int) -> boo
 
 def _describe(reading: Reading, given: Given, size: int, shares_replicas: bool) -> list[TensorRecord]:
     ddp_by_tensor = given.ddp_by_tensor()
-    broadcast = {id(buffer) for ddp in given.ddps for buffer in internals.buffers_that_ddp_broadcasts(ddp)}
+    statistics = given.statistics()
     records = []
     for tensor, part in zip(reading.tensors, reading.parts, strict=True):
         local = internals.local_tensor(tensor)
@@ -182,7 +182,7 @@ def _describe(reading: Reading, given: Given, size: int, shares_replicas: bool) 
                 order=memory_order_of(local),
                 distribution=distribution,
                 ddp=ddp,
-                follows_rank_0=id(tensor) in broadcast,
+                is_statistic=id(tensor) in statistics,
                 is_shared=is_shared,
                 is_global=is_global,
             )

@@ -29,7 +29,8 @@ _STEPS_POSTPONED_UNREMARKED = 1000
 class Copier:
     """Every member decides alike, from what all of them have heard at the latest commit."""
 
-    def __init__(self, call: Call, given: Given, copy_every: int) -> None:
+    def __init__(self, call: Call, given: Given, first_step: int, copy_every: int) -> None:
+        self.first_step = first_step  # of the job, in its first call
         self._call = call
         self._given = given
         self._copy_every = copy_every
@@ -47,6 +48,7 @@ class Copier:
         self._in_flight: CopyInFlight | None = None
 
     def resume(self, manifest: Manifest, *, is_resized: bool) -> None:
+        self.first_step = manifest.first_step
         self._shares_replicas = manifest.shares_replicas
         if not is_resized:
             self._owes_copy = False
@@ -81,6 +83,7 @@ class Copier:
                 self._stream = torch.cuda.Stream(gpus[0])  # type: ignore[no-untyped-call]
         manifest = Manifest(
             step=step,
+            first_step=self.first_step,
             titles=self._given.titles,
             outlines=reading.outlines,
             records=self._plan.pickled_records,

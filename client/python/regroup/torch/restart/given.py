@@ -181,6 +181,14 @@ class Given:
                     by_tensor.update({id(value): by_tensor[id(trained)] for value in state.values()})
         return by_tensor
 
+    def statistics(self) -> set[int]:
+        """The ids of the running statistics of batch norms, and of the buffers that DDP takes from rank 0."""
+        buffers = [buffer for ddp in self.ddps for buffer in internals.buffers_that_ddp_broadcasts(ddp)]
+        for module in self.submodules:
+            if getattr(module, "track_running_stats", False):
+                buffers += module.buffers(recurse=False)
+        return {id(buffer) for buffer in buffers}
+
     def has_unreduced_gradients(self) -> bool:
         """Whether FSDP is amid an accumulation without communication, which is no moment for a copy."""
         return any(internals.fsdp_holds_gradients(module) for module in self.submodules)

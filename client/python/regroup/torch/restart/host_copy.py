@@ -67,6 +67,7 @@ class Manifest(NamedTuple):
     """All of a copy but its tensors' bytes."""
 
     step: int
+    first_step: int  # that the job took
     titles: list[str]  # of the given objects
     outlines: list[bytes]  # the state of each, in which a tensor's index stands for it
     records: bytes  # a pickled TensorRecord for each index

@@ -28,7 +28,7 @@ class TensorRecord(NamedTuple):
     order: tuple[int, ...] | None  # of the dimensions in memory, the outermost first; None for the usual one
     distribution: Distribution | None
     ddp: int | None  # the index of the DistributedDataParallel that keeps it equal on its ranks
-    follows_rank_0: bool  # DDP overwrites it with rank 0's in the next forward pass
+    is_statistic: bool  # a buffer that differs by rank, and of which any rank's will do at another size
     is_shared: bool  # each of its replicas keeps only a part
     is_global: bool  # a mesh or a DDP over all ranks proves that the job has one such tensor
     start: int = 0  # the first of its bytes that this copy has

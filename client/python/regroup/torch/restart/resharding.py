@@ -55,7 +55,7 @@ def summarize(copy: HostCopy) -> Summary:
             record = copy.records[value.number]
             summary.forms[name] = stable_hash(value.number, _whole_shape(record), record.dtype)
             is_partial = record.distribution is not None and record.distribution.offset is None
-            if (is_partial or not record.is_global) and not record.follows_rank_0:
+            if (is_partial or not record.is_global) and not record.is_statistic:
                 data = copy.buffer.memory(record.position, record.position + record.stop - record.start)
                 part = (_box_of(record), record.start, record.stop)
                 summary.contents[name] = (part, hashlib.blake2b(data, digest_size=16).digest())

@@ -11,7 +11,7 @@ from regroup.torch.restart.data_loaders import LoaderPosition
 from regroup.torch.restart.given import Given
 from regroup.torch.restart.resharding import OtherSize, gather_from_all
 from regroup.torch.restart.restore import OwnCopy, Restore, Source, require_same_objects
-from regroup.torch.restart.resume_check import Facts, find_forgotten_state, warn_of_lost_numbers
+from regroup.torch.restart.resume_check import Facts, find_forgotten_state, warn_of_differences
 from regroup.torch.rng import Rngs
 
 _logger = logging.getLogger(__name__)
@@ -85,8 +85,8 @@ class Resume:
             return (
                 f"the job cannot resume at step {self.manifest.step}, since that step has changed: {finding}"
             )
-        if self._call.view.rank == 0 and not self.is_resized:
-            warn_of_lost_numbers(self.first_run, facts)
+        if self._call.view.rank == 0:
+            warn_of_differences(self.first_run, facts, is_resized=self.is_resized)
         return None
 
     def _load(self, parts: list[int]) -> None:

@@ -14,9 +14,9 @@ from regroup.torch.restart import internals
 from regroup.torch.restart.calls import Call, Restart
 from regroup.torch.restart.copier import Copier
 from regroup.torch.restart.given import Given
+from regroup.torch.restart.observer import StepObserver
 from regroup.torch.restart.resharding import gather_from_all
 from regroup.torch.restart.resume import Resume
-from regroup.torch.restart.resume_check import StepObserver
 from regroup.torch.rng import Rngs
 from regroup.torch.script_variables import callers_variables, with_attributes
 from regroup.torch.state_machine import StateMachine
@@ -66,6 +66,8 @@ class Steps:
         *state: Anything with `state_dict` and `load_state_dict`, and DataLoaders. Plain values go into a
             `State`. The state must be data: tensors, DTensors, NumPy arrays, numbers, text and the built-in
             containers.
+        start: The first step, for a script that has loaded a checkpoint. A copy in memory comes before it.
+            The default is the option `start_step`, or 0.
         copy_every: The number of steps from one copy to the next. A failure repeats up to that many more.
 
     Raises:
@@ -81,7 +83,7 @@ class Steps:
             scheduler.step()
     """
 
-    def __init__(self, *state: Any, copy_every: int = 1) -> None:
+    def __init__(self, *state: Any, start: int | None = None, copy_every: int = 1) -> None:
         self._call = Call.current()
         if self._call.before_last_vote is not None:
             raise Invalid(
@@ -89,12 +91,16 @@ class Steps:
             )
         if type(copy_every) is not int or copy_every < 1:
             raise Invalid(f"copy_every is {copy_every!r}, and must be a whole number from 1 on")
+        if start is None:
+            start = self._call.job.start_step
+        if type(start) is not int or start < 0:
+            raise Invalid(f"start is {start!r}, and must be a whole number from 0 on")
         self._given = Given(state)
         self._machine = StateMachine(_STAGE_TRANSITIONS, _Stage.BEFORE_FIRST_STEP)
         self._observer = StepObserver(self._given)
-        self._copier = Copier(self._call, self._given, copy_every)
+        self._copier = Copier(self._call, self._given, start, copy_every)
         self._rngs = Rngs([])
-        self._number = 0
+        self._number = start
         self._resume: Resume | None = None  # until the first step after it has been checked
         self._call.before_last_vote = self._end_last_step
         self._install_hooks()
@@ -248,7 +254,8 @@ class Steps:
             self._call.stop_job(next(filter(None, gather_from_all(finding))))
 
         # The daemons count each step once, however often it has run.
-        group.commit(advance=self._number >= view.step)
+        steps_before = self._call.job.start_step + self._number - self._copier.first_step
+        group.commit(advance=steps_before >= view.step)
         self._copier.on_commit(
             view,
             is_torn=total.copy_is_torn > 0,

@@ -29,7 +29,7 @@ class Numbering:
         return Numbering(kept.index(self.rank), len(kept), ids)
 
 
-class Roster:
+class GroupRanks:
     """The ranks of a subgroup. A newcomer that fills a vacancy takes its predecessor's part.
 
     A script chose them by number. So the group ends once a number means another survivor, or nobody.
@@ -93,7 +93,7 @@ class Roster:
         return [numbering.ids.index(self._ids_before_change[position]) for position in kept]
 
 
-class Everyone(Roster):
+class Everyone(GroupRanks):
     """The ranks of the default group, which are those of each view."""
 
     def __init__(self, numbering: Numbering) -> None:
