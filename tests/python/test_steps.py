@@ -566,7 +566,7 @@ def test_state_that_was_not_given_stops_the_job_and_is_named(lab, daemon, script
     for member in job.but(0):
         assert member.wait() == 1, member.log()
         assert named in member.log(), member.log()
-    assert "gave up: Invalid" in wait_until(lambda: daemon.events("failed"), "the group fails")[0]["detail"]
+    assert named in wait_until(lambda: daemon.events("failed"), "the group fails")[0]["detail"]
 
 
 def test_a_forgotten_counter_also_stops_a_job_that_goes_on_smaller(lab, daemon):

@@ -75,8 +75,7 @@ static void describe_lost_copies(struct view_draft *draft)
         const Rg__Departure *departure = draft->next.departed[i];
         if (departure->rule == RG__RULE__RULE_GAVE_UP) {
             size_t used = strlen(out);
-            snprintf(out + used, size - used, "; member %" PRIu32 " gave up: %s", departure->member->id,
-                     departure->evidence);
+            snprintf(out + used, size - used, "; %s", departure->evidence);
             return;
         }
     }
