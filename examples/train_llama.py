@@ -58,8 +58,8 @@ class Layer(nn.Module):
         )
         hidden = hidden + self.attention_out(heads.transpose(1, 2).flatten(2))
         normed = self.network_norm(hidden)
-        update: Tensor = self.down(functional.silu(self.gate(normed)) * self.up(normed))
-        return hidden + update
+        output: Tensor = hidden + self.down(functional.silu(self.gate(normed)) * self.up(normed))
+        return output
 
 
 def build_model(width: int, layer_count: int, mesh: DeviceMesh) -> nn.Module:

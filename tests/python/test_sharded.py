@@ -1,5 +1,6 @@
 """Stock parallel training under `main`, through kills. It must end bitwise as it does on plain Gloo."""
 
+import ctypes
 import gc
 import os
 import runpy
@@ -146,7 +147,7 @@ def test_a_mesh_of_two_dimensions_goes_on_with_fewer_units(lab, daemon, kind):
     ("kind", "named"), [("zero1", "the ZeroRedundancyOptimizer"), ("1f1b", "the Sequential")]
 )
 def test_state_that_cannot_be_resharded_is_refused_at_the_start(lab, daemon, kind, named):
-    job = PythonJob(lab, daemon, 3, train, kind, lab.folder, [], REGROUP_MIN_SIZE=2)
+    job = PythonJob(lab, daemon, SIZE, train, kind, lab.folder, [], REGROUP_MIN_SIZE=2)
     for member in job.all:
         assert member.wait() == 1
         assert f"{named}, which has no rule for resharding" in member.log(), member.log()
@@ -207,11 +208,13 @@ def test_a_whole_node_is_lost_and_spares_elsewhere_take_over(lab, daemon, kind):
     assert dict(job.results(but=[0, 1])) == plain_results(lab, daemon, kind)
 
 
-def test_draining_a_node_and_then_its_buddys_loses_nothing(lab, daemon):
+@pytest.mark.parametrize("min_size", [SIZE, 2])
+def test_draining_a_node_and_then_its_buddys_loses_nothing(lab, daemon, min_size):
     cluster = Cluster(lab, HASTY, voters=3, plain=1)
-    job = NodesJob(cluster, train_with_a_hold, "fsdp2", lab.folder)
+    job = NodesJob(cluster, train_with_a_hold, "fsdp2", lab.folder, REGROUP_MIN_SIZE=min_size)
     job.add_spares(*cluster.nodes[2:])
     job.wait_at("step 5")
+    wait_until(lambda: len(job.daemon.groups()["job"]["spares"]) == SIZE, "the spares wait")
     for node in cluster.nodes[:2]:
         done = node.daemon.cli("drain", node.name)
         assert done.returncode == 0, done.stderr
@@ -226,6 +229,16 @@ def test_draining_a_node_and_then_its_buddys_loses_nothing(lab, daemon):
 RECOVERIES = 50
 
 
+def heap_bytes_in_use():
+    class Totals(ctypes.Structure):
+        _fields_ = [("sizes", ctypes.c_size_t * 10)]
+
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = Totals
+    sizes = mallinfo2().sizes
+    return sizes[4] + sizes[7]  # in mappings of their own, and in the arenas
+
+
 def resources():
     # With or without failures, each step of Adam on DTensors adds its scalars to this cache of PyTorch's.
     torch._subclasses.FakeTensorMode.cache_clear()
@@ -233,6 +246,7 @@ def resources():
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {
         "megabytes": pages * os.sysconf("SC_PAGE_SIZE") / 2**20,
+        "heap megabytes": heap_bytes_in_use() / 2**20,
         "threads": len(os.listdir("/proc/self/task")),
         "descriptors": len(os.listdir("/proc/self/fd")),
         "objects": len(gc.get_objects()),
@@ -257,7 +271,7 @@ def test_memory_threads_and_descriptors_stay_flat_over_fifty_recoveries(lab, dae
     late = [each for step, each in by_step if step >= 80]
     # The least of several, since an old group's threads may take a moment to end.
     growth = {name: min(each[name] for each in late) - min(each[name] for each in early) for name in early[0]}
-    print(growth)
+    print(growth); print([(s, round(e["megabytes"],1), round(e["heap megabytes"],2)) for s,e in by_step[::4]])
     assert growth["threads"] <= 0 and growth["descriptors"] <= 0, growth
     assert growth["megabytes"] < 4 and growth["objects"] < 500, growth
 

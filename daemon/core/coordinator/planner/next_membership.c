@@ -162,6 +162,17 @@ static int32_t find_lost_unit_position(const struct next_membership *membership,
     return lost;
 }
 
+/* The spares that wait for a reservation. Each gets ready, and can be placed, only once there is a vacancy.
+ */
+static size_t count_spares_awaiting_a_vacancy(const struct view_reports *reports)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < reports->pending.candidate_count; i++)
+        if (reports->pending.candidates[i].layout == LAYOUT_UNDECLARED)
+            count++;
+    return count;
+}
+
 /* Whether the members that are to stay for good could take all of the state over from the postponed. */
 static bool has_heirs(const struct next_membership *membership, const uint64_t *layouts)
 {
@@ -173,6 +184,12 @@ static bool has_heirs(const struct next_membership *membership, const uint64_t *
             has_heir[view->members[rank]->place % unit] = true;
     for (size_t i = 0; i < membership->placement_count; i++)
         has_heir[membership->placements[i].place % unit] = true;
+    bool spares_will_follow =
+        membership->vacating != VACATING_NOBODY &&
+        count_spares_awaiting_a_vacancy(membership->reports) >= membership->removed_count;
+    for (size_t rank = 0; rank < view->n_members && spares_will_follow; rank++)
+        if (membership->fates[rank] == FATE_REMOVED)
+            has_heir[view->members[rank]->place % unit] = true;
     bool all_have_one = find_position_without(membership, layouts, has_heir) < 0;
     free(has_heir);
     return all_have_one;

@@ -48,6 +48,7 @@ class StepObserver:
         self._schedulers: list[LRScheduler] = []
         self._variables: VariableWatch | None = None  # from the first step on
         self._checksums: dict[str, list[torch.Tensor]] = {}
+        self._gradients: list[torch.Tensor] = []
         self._is_recording = False
         self._is_repeated = False
         self._start_recording()
@@ -150,7 +151,7 @@ class StepObserver:
         self._state_counts: dict[str, int] = {}
         self._settings: dict[str, Any] = {}
         self._checksums = {}
-        self._gradients: list[torch.Tensor] = []
+        self._gradients = []
         self._samples: dict[str, dict[int, int]] = {}  # by the serial number of each pass
 
     def _history_of(self, iterator: Any) -> _PassHistory:
