@@ -1,9 +1,12 @@
 # The runs that are too long for the test command.
 
 soak() {
-    [[ ${1:-load} == load ]] || { usage >&2; exit 2; }
+    [[ ${1:-load} =~ ^(load|sharded)$ ]] || { usage >&2; exit 2; }
     build_for_tests
-    if [[ -n ${1:-} ]]; then
+    if [[ ${1:-} == sharded ]]; then
+        get_torch
+        REGROUP_TEST_SOAK=1 python_tests "$torch" tests/python/test_sharded.py
+    elif [[ -n ${1:-} ]]; then
         run_script "$venv/bin/python" tests/soak/oversubscribed.py "${@:2}"
     else
         REGROUP_TEST_NCCL_KILLS=200 system_tests "$build" tests/system/recovery/test_random_kills.py

@@ -22,6 +22,7 @@ from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 SIZE, STEPS = 4, 12
+IS_SOAK = "REGROUP_TEST_SOAK" in os.environ  # as in `deploy/bootstrap soak sharded`
 
 EVERY_KILL = [
     (None, "start-up", [1]),
@@ -194,7 +195,7 @@ def train_with_a_hold(kind, folder):
     return sharded_jobs.train(kind, STEPS, Faults(folder, []), note, watch=watch)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", KINDS if IS_SOAK else ["fsdp2+tp"])
 def test_a_whole_node_is_lost_and_spares_elsewhere_take_over(lab, daemon, kind):
     cluster = Cluster(lab, HASTY, voters=3, plain=0)
     job = NodesJob(cluster, train_with_a_hold, kind, lab.folder)
@@ -226,7 +227,8 @@ def test_draining_a_node_and_then_its_buddys_loses_nothing(lab, daemon, min_size
 
 # Resources.
 
-RECOVERIES = 50
+# The allocator's and Python's bounded caches take a few megabytes in a job's first steps, with or without failures.
+WARM_UP, RECOVERIES = (50, 50) if IS_SOAK else (4, 6)
 
 
 def heap_bytes_in_use():
@@ -256,24 +258,28 @@ def resources():
 def train_through_many_recoveries(folder):
     def watch(script, step):
         if step % 2 == 0 and script.rank == 0:
-            note("resources", step, resources())
+            note("resources", step // 2, resources())
 
-    plan = [(2 * index + 1, "backward", [1 + index % 3]) for index in range(RECOVERIES)]
-    return sharded_jobs.train("hsdp", 2 * RECOVERIES + 1, Faults(folder, plan), note, watch=watch)
+    count = WARM_UP + RECOVERIES
+    plan = [(2 * index + 1, "backward", [1 + index % 3]) for index in range(count)]
+    return sharded_jobs.train("hsdp", 2 * count + 1, Faults(folder, plan), note, watch=watch)
 
 
-def test_memory_threads_and_descriptors_stay_flat_over_fifty_recoveries(lab, daemon):
+def test_memory_threads_and_descriptors_stay_flat_over_many_recoveries(lab, daemon):
     job = PythonJob(lab, daemon, SIZE, train_through_many_recoveries, lab.folder)
     finish_with_replacements(job)
-    assert len(job.exclusions()) == RECOVERIES
-    by_step = job[0].notes("resources")
-    early = [each for step, each in by_step if 10 <= step < 30]
-    late = [each for step, each in by_step if step >= 80]
+    assert len(job.exclusions()) == WARM_UP + RECOVERIES
+    after = job[0].notes("resources")
+    print(
+        [(count, round(each["heap megabytes"], 2), round(each["megabytes"], 1)) for count, each in after[::8]]
+    )
     # The least of several, since an old group's threads may take a moment to end.
+    early = [each for count, each in after if WARM_UP - 2 <= count <= WARM_UP]
+    late = [each for count, each in after if count >= WARM_UP + RECOVERIES - 2]
     growth = {name: min(each[name] for each in late) - min(each[name] for each in early) for name in early[0]}
-    print(growth); print([(s, round(e["megabytes"],1), round(e["heap megabytes"],2)) for s,e in by_step[::4]])
-    assert growth["threads"] <= 0 and growth["descriptors"] <= 0, growth
-    assert growth["megabytes"] < 4 and growth["objects"] < 500, growth
+    print(growth)
+    assert growth["threads"] <= 0 and growth["descriptors"] <= 0 and growth["objects"] < 500, growth
+    assert growth["heap megabytes"] < 2 and growth["megabytes"] < 4, growth
 
 
 def note_host_memory(kind):
