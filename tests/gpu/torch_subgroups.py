@@ -105,16 +105,18 @@ def gather_objects(member):
 def shrink_groups(member):
     def shrink_subgroup(view):
         everyone = dist.new_group()
+        total = None
         if view.rank != 0:
-            return sum_of_ranks(member, dist.shrink_group([0], group=everyone))
-        return None
+            total = sum_of_ranks(member, dist.shrink_group([0], group=everyone))
+        member.record(total=total)
 
     member.join()
-    member.record(total=member.group.run(shrink_subgroup))
     if dist.get_rank() == 1:
-        with pytest.raises(regroup.Drained):
+        with pytest.raises(regroup.Drained):  # which may come before it has heard of its first commit
+            member.group.run(shrink_subgroup)
             member.group.run(lambda _: dist.barrier())
         return
+    member.group.run(shrink_subgroup)
     dist.shrink_group([1])
     member.record(total=member.group.run(lambda _: sum_of_ranks(member, None)))
     dist.destroy_process_group()

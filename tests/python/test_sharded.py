@@ -227,7 +227,8 @@ def test_draining_a_node_and_then_its_buddys_loses_nothing(lab, daemon, min_size
 
 # Resources.
 
-# The allocator's and Python's bounded caches take a few megabytes in a job's first steps, with or without failures.
+# Bounded caches grow by some megabytes in a job's first few dozen steps, with or without failures. So only
+# the soak can judge the memory.
 WARM_UP, RECOVERIES = (50, 50) if IS_SOAK else (4, 6)
 
 
@@ -270,16 +271,14 @@ def test_memory_threads_and_descriptors_stay_flat_over_many_recoveries(lab, daem
     finish_with_replacements(job)
     assert len(job.exclusions()) == WARM_UP + RECOVERIES
     after = job[0].notes("resources")
-    print(
-        [(count, round(each["heap megabytes"], 2), round(each["megabytes"], 1)) for count, each in after[::8]]
-    )
     # The least of several, since an old group's threads may take a moment to end.
     early = [each for count, each in after if WARM_UP - 2 <= count <= WARM_UP]
     late = [each for count, each in after if count >= WARM_UP + RECOVERIES - 2]
     growth = {name: min(each[name] for each in late) - min(each[name] for each in early) for name in early[0]}
     print(growth)
     assert growth["threads"] <= 0 and growth["descriptors"] <= 0 and growth["objects"] < 500, growth
-    assert growth["heap megabytes"] < 2 and growth["megabytes"] < 4, growth
+    if IS_SOAK:
+        assert growth["heap megabytes"] < 2 and growth["megabytes"] < 4, growth
 
 
 def note_host_memory(kind):

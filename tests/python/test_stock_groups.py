@@ -396,11 +396,12 @@ def lose_member_1(group):
 def shrink_default_group(flags, is_planned):
     with join() as group:
         world, other = dist.group.WORLD, dist.new_group()
-        group.run(lambda _: dist.barrier())
         if own_id() == 1 and is_planned:
-            with pytest.raises(regroup.Drained):
+            with pytest.raises(regroup.Drained):  # which may come before it has heard of its first commit
+                group.run(lambda _: dist.barrier())
                 group.run(lambda _: dist.barrier())
             return None
+        group.run(lambda _: dist.barrier())
         if not is_planned:
             lose_member_1(group)
         shrunk = dist.shrink_group([1], shrink_flags=flags)
