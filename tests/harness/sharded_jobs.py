@@ -38,11 +38,12 @@ class Faults:
         self.plan = plan
         self.step = None
 
-    def reach(self, where, rank=None):
+    def reach(self, where, rank=None, present_step=None):
         rank = dist.get_rank() if rank is None else rank
+        present_step = self.step if present_step is None else present_step
         for index, (step, place, victims) in enumerate(self.plan):
             is_due = index == 0 or (self.folder / f"fault.{index - 1}.{self.plan[index - 1][2][0]}").exists()
-            if place != where or step not in (None, self.step) or not is_due:
+            if place != where or step not in (None, present_step) or not is_due:
                 continue
             if len(victims) > 1 and not (self.folder / f"fault.{index}.{victims[0]}").exists():
                 self.meet(index, rank, victims)
@@ -69,7 +70,7 @@ class Faults:
         def send_and_reach(view, data, peer):
             send(view, data, peer)
             if isinstance(data, memoryview):  # a copy's tensors
-                self.reach("copy", view.rank)
+                self.reach("copy", view.rank, view.step)  # perhaps before the script has come to that step
 
         def sync_and_reach(keeper, this_sync):
             self.step = None

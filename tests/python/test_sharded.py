@@ -70,14 +70,16 @@ def finish_with_replacements(job, start=None):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_ends_as_plain_gloo_does_through_kills_at_every_point(lab, daemon, kind):
-    job = PythonJob(lab, daemon, SIZE, train, kind, lab.folder, EVERY_KILL)
+    # Each call of the function compiles again, which takes seconds.
+    plan = EVERY_KILL[3:4] if kind == "compiled" and not IS_SOAK else EVERY_KILL
+    job = PythonJob(lab, daemon, SIZE, train, kind, lab.folder, plan)
     survivors = finish_with_replacements(job)
     assert dict(member.result() for member in survivors) == plain_results(lab, daemon, kind)
-    assert [rule for _, rule in job.exclusions()] == ["died"] * deaths_in(EVERY_KILL)
+    assert [rule for _, rule in job.exclusions()] == ["died"] * deaths_in(plan)
 
     # A failure repeats the step in flight, and at most one before it.
     resumed = {step for member in job.all for step in member.notes("resumed")}
-    for step, _, _ in EVERY_KILL:
+    for step, _, _ in plan:
         assert step is None or resumed & {step - 1, step}, resumed
     (end,) = daemon.events("ended")
     assert end["step"] == STEPS

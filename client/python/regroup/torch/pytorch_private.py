@@ -86,8 +86,8 @@ def wrap_end_of_shrink(finish: Callable[[Any], dist.ProcessGroup | None]) -> Non
     PyTorch takes only a backend that is written in C++.
     """
 
-    def wrapper(stock: Callable[..., Any], info: Any, excluded: Any, shrunk: Any) -> Any:
-        return finish(shrunk) or stock(info, excluded, shrunk)
+    def wrapper(stock: Callable[..., Any], info: Any, excluded: Any, shrunk: Any, *more: Any) -> Any:
+        return finish(shrunk) or stock(info, excluded, shrunk, *more)
 
     _wrap("_finalize_shrunk_group", wrapper)
 
