@@ -59,7 +59,7 @@ test_sanitized() {
     system_tests "$build/tsan" tests/system -m threads
 }
 
-# As much of that as leaves the test command under 20 minutes on two cores.
+# As much of that as leaves the test command under 30 minutes on two cores.
 sample_sanitized() {
     say "Testing a sample under ASan and UBSan"
     unit_tests "$build/asan" --exclude-regex hostcuda
