@@ -30,7 +30,7 @@ class SampleSum(nn.Module):
 
 def train(folder):
     group = regroup.torch.init_process_group("gloo", min_size=1)
-    model = DistributedDataParallel(SampleSum(), bucket_cap_mb=0)
+    model = DistributedDataParallel(SampleSum(), bucket_cap_mb=1e-6)
     optimizer = torch.optim.SGD(model.parameters(), lr=BATCH)
     batches = Batches(range(1, SAMPLES + 1), BATCH, model, optimizer, shuffle=False, drop_last=True)
     for epoch in batches.epochs():

@@ -69,7 +69,7 @@ def train(plan):
     group = regroup.torch.init_process_group("gloo", max_size=5)
     # Each has its own values until rank 0's are shared, and each parameter has its own bucket.
     dataset, module, optimizer, scheduler = make_objects(seed=99 if own_id() is None else own_id())
-    model = DistributedDataParallel(module, bucket_cap_mb=0, **(plan.wrapping or {}))
+    model = DistributedDataParallel(module, bucket_cap_mb=1e-6, **(plan.wrapping or {}))
     if plan.hook:
         model.register_comm_hook(None, allreduce_hook)
     batches = Batches(dataset, BATCH, model, optimizer, scheduler, num_workers=plan.workers)
