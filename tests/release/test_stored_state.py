@@ -20,10 +20,8 @@ def answers_in(folder):
     return answers
 
 
-@pytest.mark.parametrize("name", ["lone", "cluster", "buddies"])
+@pytest.mark.parametrize("name", ["lone", "cluster"])
 def test_the_state_gives_the_same_answers(lab, release, name):
-    if name == "buddies" and release.name == "0.1.0":
-        pytest.skip("that release had no buddies")
     check_answers(
         lab, release / "state" / name, stored.open_cluster if name == "cluster" else stored.open_lone
     )
@@ -31,6 +29,7 @@ def test_the_state_gives_the_same_answers(lab, release, name):
 
 @pytest.mark.slow
 def test_the_next_release_would_record_who_holds_the_last_copies(lab, tmp_path):
+    """Once a release has recorded it, add "buddies" to the states above."""
     with open_lab() as recording:
         stored.record_buddies(recording, tmp_path)
     daemon = check_answers(lab, tmp_path, stored.open_lone)

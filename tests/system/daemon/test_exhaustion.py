@@ -89,6 +89,7 @@ def test_members_return_to_a_restarted_daemon_that_is_short_of_memory(lab, daemo
     many = Job(lab, daemon, 8)  # more than there are stacks of ended threads
     with restarted_before_its_members_return(strain, *many.alive):
         make_short(strain)
+        strain.daemon.await_rest()  # or it could still free memory below the cap
         strain.cap_memory(0)
     many.daemon = strain.daemon
     many.do("run 5")
