@@ -222,7 +222,11 @@ def test_draining_a_node_and_then_its_buddys_loses_nothing(lab, daemon, min_size
         done = node.daemon.cli("drain", node.name)
         assert done.returncode == 0, done.stderr
     job.open("step 5")
-    assert dict(job.results(but=range(SIZE))) == plain_results(lab, daemon, "fsdp2")
+    results = dict(job.results(but=range(SIZE)))
+    if min_size == SIZE:
+        assert results == plain_results(lab, daemon, "fsdp2")
+    # Otherwise it may take steps with fewer ranks while the spares get ready, and so end with other weights.
+    assert all(step >= 5 for spare in job.all[SIZE:] for step in spare.notes("resumed"))
     assert [member.wait() for member in job.all[:SIZE]] == [0] * SIZE
     assert [event["rule"] for event in cluster.events("removed")] == ["drained"] * SIZE
 
