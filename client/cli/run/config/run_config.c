@@ -62,19 +62,11 @@ static bool parse_respawn(const char *const *values, struct run_config *config)
 {
     config->respawn = values[OPTION_RESPAWN] != NULL;
     config->restarts_max = RESTARTS_DEFAULT;
+    config->restarts_max_is_given = values[OPTION_MAX_RESTARTS] != NULL;
     if (!parse_count("--max-restarts", values[OPTION_MAX_RESTARTS], 0, RESTARTS_MAX, &config->restarts_max))
         return false;
     if (config->respawn && config->restarts_max == 0)
         return print_error("--respawn and --max-restarts 0 exclude each other");
-
-    /* Without --min-size the program chooses it, and only the group's status will show whether
-     * it can shrink. */
-    bool is_known_to_shrink = config->min_size > 0 && config->min_size < config->size;
-    if (is_known_to_shrink && !config->respawn) {
-        if (values[OPTION_MAX_RESTARTS] && config->restarts_max > 0)
-            return print_error("--max-restarts needs --respawn, since --min-size lets the group shrink");
-        config->restarts_max = 0;
-    }
     return true;
 }
 
@@ -135,6 +127,7 @@ bool run_config_from_arguments(const struct cli_arguments *arguments, struct run
     const char *const *values = arguments->values;
     *config = (struct run_config){
         .program = arguments->program,
+        .grace_is_given = values[OPTION_GRACE] != NULL,
         .json = values[OPTION_JSON] != NULL,
         .result_dir = values[OPTION_RESULT_DIR],
         .settings = arguments->settings,

@@ -22,12 +22,15 @@ struct run_config {
     uint32_t min_size, max_size, unit; /* 0 leaves it to the members */
     uint32_t spares;
 
-    uint32_t restarts_max;       /* of each slot */
+    uint32_t restarts_max;       /* of each slot, and of the whole job */
+    bool restarts_max_is_given;  /* and not the default */
     bool respawn;                /* lost processes are replaced even in a group that could shrink */
     int64_t grace_ms;            /* from a request to stop until SIGKILL */
+    bool grace_is_given;         /* and not the default */
     struct daemon_outage outage; /* with its limit, and not begun */
     bool json;
     const char *result_dir; /* or NULL */
+    const char *log_dir;    /* for the members' output, or NULL */
     char socket[PATH_MAX];  /* the daemon's, whichever that is */
 
     /* For a private daemon. */

@@ -66,6 +66,7 @@ static inline struct job_outcome make_outcome(int code, struct fixed_text reason
 
 struct run_job {
     const struct run_config *config;
+    uint32_t restarts; /* how often the whole job has been started again */
 
     struct job_process *processes; /* in the order of their start, so the founders come first, by id */
     uint32_t process_count;

@@ -3,9 +3,7 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <inttypes.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -16,6 +14,7 @@
 #include "client/cli/output/fixed_text.h"
 #include "client/cli/run/core/job_process.h"
 #include "client/cli/run/core/job_stopping.h"
+#include "client/cli/run/process/member_environment.h"
 #include "client/cli/run/process/process.h"
 #include "client/cli/run/process/procfs.h"
 
@@ -55,45 +54,10 @@ void members_free(struct member_slots *members)
     free(members->outputs);
 }
 
-static bool export_number(const char *name, uint32_t number)
+/* Returns -1 with errno set. */
+static pid_t fork_member(struct member_slots *members, const struct run_job *job, uint32_t index)
 {
-    char text[16];
-    snprintf(text, sizeof text, "%" PRIu32, number);
-    return setenv(name, text, 1) == 0;
-}
-
-/* 0 leaves it to the member. */
-static bool export_setting(const char *name, uint32_t number)
-{
-    return number == 0 || export_number(name, number);
-}
-
-static bool export_group(const struct run_config *config)
-{
-    /* With --respawn the rest of a broken unit waits for the one that is started again, unless the user has
-     * set this otherwise. */
-    if (config->respawn && setenv("REGROUP_BECOME_SPARE", "1", 0) != 0)
-        return false;
-    return setenv("REGROUP_SOCKET", config->socket, 1) == 0 && setenv("REGROUP_NAME", config->name, 1) == 0 &&
-           export_number("REGROUP_SIZE", config->size) &&
-           export_setting("REGROUP_MIN_SIZE", config->min_size) &&
-           export_setting("REGROUP_MAX_SIZE", config->max_size) &&
-           export_setting("REGROUP_UNIT", config->unit);
-}
-
-static bool export_identity(const struct job_process *process)
-{
-    if (!export_number("LOCAL_RANK", process->local_rank))
-        return false;
-    if (process->newcomer)
-        return unsetenv("REGROUP_MEMBER") == 0 && setenv("REGROUP_NEWCOMER", "1", 1) == 0;
-    return unsetenv("REGROUP_NEWCOMER") == 0 && export_number("REGROUP_MEMBER", process->id);
-}
-
-/* The child inherits the supervisor's own environment, which is set anew for each. Returns -1
- * with errno set. */
-static pid_t fork_member(struct member_slots *members, const struct job_process *process, uint32_t index)
-{
+    const struct job_process *process = &job->processes[index];
     int stdout_fd = line_reader_open(stdout_of(members, process->slot), index, STDOUT_FILENO);
     int stderr_fd = line_reader_open(stderr_of(members, process->slot), index, STDERR_FILENO);
     struct process_options options = {
@@ -105,7 +69,7 @@ static pid_t fork_member(struct member_slots *members, const struct job_process 
         .open_files = &members->open_files,
     };
     pid_t pid = -1;
-    if (stdout_fd >= 0 && stderr_fd >= 0 && export_group(members->config) && export_identity(process))
+    if (stdout_fd >= 0 && stderr_fd >= 0 && member_environment_export(job, process))
         pid = process_start(&options);
     int cause = errno;
     if (stdout_fd >= 0)
@@ -136,7 +100,7 @@ struct job_outcome members_start_one(struct member_slots *members, struct run_re
     /* A child of the slot's last process may still hold the pipes. */
     line_reader_close(stdout_of(members, process->slot), report);
     line_reader_close(stderr_of(members, process->slot), report);
-    pid_t pid = fork_member(members, process, index);
+    pid_t pid = fork_member(members, job, index);
     if (pid < 0)
         return explain_failed_start(members->config->program[0], process);
     members->pids[process->slot] = pid;
