@@ -10,12 +10,12 @@ from torch.distributed.tensor import DTensor
 
 from regroup.errors import Invalid
 from regroup.torch.hashing import checksum
+from regroup.torch.host_buffer import HEADER_BYTES, HostBuffer
 from regroup.torch.packing import Stateful, pickle_outline
+from regroup.torch.records import TensorRecord, bytes_of, dump_records, memory_order_of
 from regroup.torch.restart import internals
 from regroup.torch.restart.given import Given, OptimizerState
-from regroup.torch.restart.host_copy import HEADER_BYTES, HostBuffer
 from regroup.torch.restart.placements import Replicas, aligned, divide_among_replicas, own_share
-from regroup.torch.restart.records import TensorRecord, bytes_of, dump_records, memory_order_of
 
 # Each replica keeps all of a tensor that is smaller, such as a count of steps, which saves it a broadcast.
 _SHARED_BYTES_MIN = 256

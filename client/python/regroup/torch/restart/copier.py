@@ -6,13 +6,13 @@ import pickle
 import torch
 
 from regroup.torch.packing import describe_non_data, require_data
+from regroup.torch.records import read_outline
 from regroup.torch.restart import internals
 from regroup.torch.restart.calls import Call
 from regroup.torch.restart.capture import CopyPlan, Reading, read_state
 from regroup.torch.restart.copy_in_flight import CopyInFlight
 from regroup.torch.restart.given import Given
 from regroup.torch.restart.host_copy import Manifest
-from regroup.torch.restart.records import read_outline
 from regroup.torch.restart.resharding import Summary, find_obstacle, gather_from_all, summarize
 from regroup.torch.restart.resume_check import Facts
 from regroup.torch.rng import Rngs

@@ -9,9 +9,10 @@ import torch
 
 from regroup import transfer
 from regroup.torch.hashing import stable_hash
+from regroup.torch.host_buffer import HostBuffer
 from regroup.torch.restart import internals
 from regroup.torch.restart.capture import CopyPlan, Reading, fingerprint
-from regroup.torch.restart.host_copy import HostBuffer, HostCopy, Manifest
+from regroup.torch.restart.host_copy import HostCopy, Manifest
 from regroup.torch.restart.keeper import Keeper
 from regroup.torch.restart.placements import coordinates_in
 from regroup.torch.state_transfer import exchange_bytes

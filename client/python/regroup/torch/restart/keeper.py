@@ -8,8 +8,9 @@ safe. To the daemons, a rank's state is all the copies that belong to it.
 from dataclasses import dataclass, field
 
 from regroup import transfer
+from regroup.torch.host_buffer import HostBuffer
 from regroup.torch.packing import dump_data, load_data
-from regroup.torch.restart.host_copy import HostBuffer, HostCopy, Manifest
+from regroup.torch.restart.host_copy import HostCopy, Manifest
 from regroup.torch.state_transfer import exchange_bytes
 from regroup.view import Sync, View
 

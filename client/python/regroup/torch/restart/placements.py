@@ -11,8 +11,8 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from regroup.errors import Invalid
+from regroup.torch.records import Distribution, TensorRecord
 from regroup.torch.restart import internals
-from regroup.torch.restart.records import Distribution, TensorRecord
 
 # A share begins at a multiple of this many bytes, so that it splits no element.
 _SHARE_ALIGNMENT = 64

@@ -15,13 +15,7 @@ import torch.distributed as dist
 from regroup import transfer
 from regroup.errors import Invalid
 from regroup.torch.hashing import stable_hash
-from regroup.torch.restart import internals
-from regroup.torch.restart.calls import Call
-from regroup.torch.restart.data_loaders import GENERATORS_ENTRY
-from regroup.torch.restart.given import Given
-from regroup.torch.restart.host_copy import HostCopy, Manifest
-from regroup.torch.restart.placements import Share
-from regroup.torch.restart.records import (
+from regroup.torch.records import (
     TensorIndex,
     TensorRecord,
     bytes_of,
@@ -30,6 +24,12 @@ from regroup.torch.restart.records import (
     named_leaves,
     read_outline,
 )
+from regroup.torch.restart import internals
+from regroup.torch.restart.calls import Call
+from regroup.torch.restart.data_loaders import GENERATORS_ENTRY
+from regroup.torch.restart.given import Given
+from regroup.torch.restart.host_copy import HostCopy, Manifest
+from regroup.torch.restart.placements import Share
 from regroup.torch.restart.restore import require_same_objects
 from regroup.torch.state_transfer import memory_of
 from regroup.torch.values import canonical

@@ -8,12 +8,12 @@ from torch.distributed.tensor import DTensor
 
 from regroup.errors import Invalid
 from regroup.torch.packing import unpickle_outline
+from regroup.torch.records import TensorIndex, TensorRecord, bytes_of, empty_for, read_outline
 from regroup.torch.restart import internals
 from regroup.torch.restart.capture import replicas_of
 from regroup.torch.restart.given import Given, ModuleState, OptimizerState
 from regroup.torch.restart.host_copy import HostCopy, Manifest
 from regroup.torch.restart.placements import Share, divide_among_replicas, gather_shares, own_share
-from regroup.torch.restart.records import TensorIndex, TensorRecord, bytes_of, empty_for, read_outline
 
 
 class Source(Protocol):

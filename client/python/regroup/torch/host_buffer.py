@@ -1,0 +1,59 @@
+"""Host memory for a copy of the state."""
+
+import mmap
+import weakref
+from typing import Any
+
+import torch
+
+from regroup.errors import Failed
+
+# A buffer starts with a byte that the GPU sets once all the rest is there. This much keeps the rest aligned.
+HEADER_BYTES = 64
+
+
+class HostBuffer:
+    """Memory of its own mapping, since PyTorch's pinned allocator rounds up to a power of two and keeps all.
+
+    Attributes:
+        bytes: All of the memory.
+        cached_slices: For whoever fills it again and again: a key, and the slices that it made for that key.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        # A DataLoader's forked workers would otherwise keep the old pages each time that it is filled.
+        self._mapping.madvise(mmap.MADV_DONTFORK)
+        self.bytes = torch.frombuffer(self._mapping, dtype=torch.uint8)
+        self.cached_slices: tuple[object, list[torch.Tensor]] = (None, [])
+        self._is_pinned = False
+
+    def __len__(self) -> int:
+        return len(self._mapping)
+
+    @property
+    def is_filled(self) -> bool:
+        """Reading it is no call of CUDA's, so any thread may do so at any time."""
+        return self._mapping[0] != 0
+
+    @is_filled.setter
+    def is_filled(self, value: bool) -> None:
+        self._mapping[0] = int(value)
+
+    def memory(self, start: int, stop: int) -> memoryview:
+        return memoryview(self._mapping)[start:stop]
+
+    def pin(self) -> None:
+        """Lets a GPU copy into it in the background."""
+        if self._is_pinned:
+            return
+        runtime: Any = torch.cuda.cudart()  # type: ignore[no-untyped-call]
+        error = runtime.cudaHostRegister(self.bytes.data_ptr(), len(self), 0)
+        if int(error) != 0:
+            raise Failed(
+                f"CUDA cannot pin {len(self)} bytes for the state: {runtime.cudaGetErrorString(error)}"
+            )
+        self._is_pinned = True
+        # The finalizer holds the tensor, so that the memory is unmapped only afterwards.
+        unpin = weakref.finalize(self, lambda kept: runtime.cudaHostUnregister(kept.data_ptr()), self.bytes)
+        unpin.atexit = False  # a kernel that is stuck by then would hold up the exit
