@@ -5,6 +5,7 @@
 enum {
     PROTOCOL_VERSION = 1,      /* between a client and its daemon */
     PEER_PROTOCOL_VERSION = 1, /* between daemons */
+    PROTOCOL_REVISION = 1, /* rises when a client may send something that an earlier daemon would refuse */
 
     /* The size of one packed message. */
     TO_DAEMON_BYTES_MAX = 64 << 10,

@@ -74,6 +74,7 @@ struct page {
     _Atomic uint64_t release;  /* the daemon's answer to the latest vote that asked for it here */
     struct futex_event wakeup; /* either side wakes the application's threads with it */
     struct call_log calls;     /* the collectives of the open round */
+    _Atomic uint32_t allows_restart; /* its program has called regroup_allow_restart */
 };
 
 static inline bool commit_state_is_fenced(struct commit_state commit_state)

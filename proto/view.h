@@ -9,7 +9,9 @@
 /* How far a member or a group has come. Every commit closes a round, and most rounds are steps. */
 struct round_count {
     uint64_t rounds;
-    uint64_t non_step_rounds; /* those among them that were no step, such as a sync or a save */
+    /* Those among them that were no step, such as a sync or a save. A round that sets the step makes this
+     * whatever gives that step, modulo 2^64. So only rounds can be compared by size. */
+    uint64_t non_step_rounds;
 };
 
 /* Of a view, or of one of its members. */

@@ -45,6 +45,7 @@ void member_on_welcome(struct member *member, const Rg__Welcome *welcome)
     if (!was_welcomed(member))
         member->connection.daemon_silent_ms = 0;
     member->connection.heartbeat_ms = welcome->heartbeat_ms;
+    member->connection.revision = welcome->revision;
     member->connection.fault[0] = '\0';
 }
 
@@ -141,6 +142,16 @@ void member_declare(struct member *member, uint64_t layout)
         return;
     member->page->layout = layout;
     member_send(member, TO_DAEMON(DECLARED, declared, &(Rg__Done)RG__DONE__INIT));
+}
+
+void member_allow_restart(struct member *member)
+{
+    if (member->page->allows_restart)
+        return;
+    member->page->allows_restart = true;
+    /* The daemon reads the page of a newcomer anyway, once that has a place. */
+    if (member->view.current)
+        member_send(member, TO_DAEMON(DECLARED, declared, &(Rg__Done)RG__DONE__INIT));
 }
 
 void member_remark(struct member *member, const char *text)

@@ -111,6 +111,30 @@ void member_resignation_repeat(struct member *member)
         send_resignation(member);
 }
 
+/* Failing the group. */
+
+void member_fatal_reason_repeat(struct member *member)
+{
+    if (*member->fatal_reason)
+        member_send(member, TO_DAEMON(FAIL_GROUP, fail_group, TEXT(member->fatal_reason)));
+}
+
+struct call_outcome member_fail_group(struct member *member, const char *reason)
+{
+    assert(*reason);
+    if (member_is_out(member))
+        return member_final(member);
+    if (!member->view.current)
+        return outcome_invalid("this member has no place in its group now");
+    if (member->connection.revision < 1)
+        return outcome_invalid("the daemon is too old for regroup_fail_group: upgrade it");
+    if (!*member->fatal_reason) {
+        snprintf(member->fatal_reason, sizeof member->fatal_reason, "%s", reason);
+        member_fatal_reason_repeat(member);
+    }
+    return (struct call_outcome){.result = REGROUP_OK, .reason = ""};
+}
+
 /* Leaving. */
 
 bool member_leave_is_held(const struct member *member)

@@ -157,6 +157,7 @@ void member_dismiss(struct member *member, regroup_result result, const char *fo
 
 void member_send_leave_if_due(struct member *member);
 void member_resignation_repeat(struct member *member);
+void member_fatal_reason_repeat(struct member *member);
 
 /* A leave counts only in the view in which it was sent, so it is due again after a new view or a repeat. */
 void member_leave_mark_unsent(struct member *member);

@@ -25,6 +25,7 @@ static void on_repeat(struct member *member)
 {
     if (!member->view.current)
         return;
+    member_fatal_reason_repeat(member);
     member_resignation_repeat(member);
     member_build_repeat_requests(member);
     member_rendezvous_repeat(member);

@@ -39,6 +39,9 @@ void member_connection_lost(struct member *member, const char *why);
 /* Tells the daemon the layout of the member's state, if that has changed. */
 void member_declare(struct member *member, uint64_t layout);
 
+/* Shows the daemon that the job may be started again. */
+void member_allow_restart(struct member *member);
+
 /* For a newcomer without a place: asks for one to be kept, once. member_reservation gives the answer. */
 void member_reserve(struct member *member);
 
@@ -122,6 +125,9 @@ void member_report_broken(struct member *member, const char *reason);
 
 /* In a sync, before the first byte of the state is overwritten. Returns false if it must not be. */
 bool member_drop_state(struct member *member);
+
+/* Names the step that follows the open round, which must then be voted, and not advance. */
+struct call_outcome member_set_step(struct member *member, uint64_t step);
 
 /* The two ways to commit an open round, which is then voting or decided. advances is false for a round that
  * is no step. */
@@ -318,6 +324,15 @@ bool member_leave_is_held(const struct member *member);
 
 /* Asks to be excluded. Its steps fail with result at once, and that is final once a view has left it out. */
 void member_resign(struct member *member, regroup_result result, const char *reason);
+
+/* Asks for the whole group to fail. If that succeeds, a view follows that puts the member out. */
+struct call_outcome member_fail_group(struct member *member, const char *reason);
+
+/* Whether a view has put the member out by failing its group. */
+static inline bool member_group_has_failed(const struct member *member)
+{
+    return member->view.current && *member->view.current->failure;
+}
 
 /* Puts the member out without waiting for a view, unless it is out already. */
 void member_give_up(struct member *member, regroup_result result, const char *format, ...)

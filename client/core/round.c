@@ -116,6 +116,7 @@ struct call_outcome member_begin(struct member *member)
     round->epoch = member->view.current->epoch;
     round->is_sync = member->history.owes_sync;
     round->from = count_in_page(member);
+    round->sets_step = false;
     round->outcome.result = REGROUP_OK;
     move_round(member, ROUND_OPEN);
     if (!round->is_sync)
@@ -208,6 +209,22 @@ bool member_drop_state(struct member *member)
     return can_still_commit(member);
 }
 
+struct call_outcome member_set_step(struct member *member, uint64_t step)
+{
+    /* In a round that has failed this does nothing, and the commit tells of the failure. */
+    if (member_is_out(member) || member->round.stage != ROUND_OPEN)
+        return member_step_status(member);
+    if (member->round.is_sync)
+        return outcome_invalid("a sync cannot set the step");
+    if (step >= STEP_MAX)
+        return outcome_invalid("the step must be below 2^48 - 1");
+    if (member->connection.revision < 1)
+        return outcome_invalid("the daemon is too old for regroup_set_step: upgrade it");
+    member->round.sets_step = true;
+    member->round.next_step = step;
+    return success;
+}
+
 /* The commit. */
 
 /* Rule 4: a round is prepared and committed only in the view that began it. That it is unfenced then is for
@@ -223,6 +240,7 @@ static void send_vote(struct member *member, struct round_count count, bool is_l
     vote->non_step_rounds = count.non_step_rounds;
     vote->is_local = is_local;
     vote->watches_page = member->round.stage == ROUND_VOTING;
+    vote->sets_step = member->round.sets_step;
     member_send(member, TO_DAEMON(PREPARED, prepared, vote));
 }
 
@@ -251,7 +269,10 @@ static bool start_commit(struct member *member, bool advances)
     member_close_calls(member);
     round->goal = round->from;
     round->goal.rounds++;
-    if (!advances || round->is_sync)
+    /* The count of rounds only ever rises by one, so the rules need not know that a step can be set. */
+    if (round->sets_step)
+        round->goal.non_step_rounds = round->goal.rounds - round->next_step;
+    else if (!advances || round->is_sync)
         round->goal.non_step_rounds++;
     *page_non_step_rounds(member->page, round->goal.rounds) = round->goal.non_step_rounds;
     member_position_work_ended(member);

@@ -37,6 +37,7 @@ struct member_effects {
 /* connection.c: the connection to the daemon. */
 struct member_connection {
     uint32_t heartbeat_ms;            /* 0 until the daemon's first welcome */
+    uint32_t revision;                /* of the protocol, as of the latest welcome */
     char fault[TEXT_BYTES_MAX];       /* why the connection is down; empty while it is up */
     bool was_turned_away;             /* fault holds a refusal that came on this connection */
     char host[ADDRESS_BYTES_MAX + 1]; /* the address at which other nodes reach this one */
@@ -77,6 +78,8 @@ struct member_round {
     bool is_sync;                /* it copies the state, and is none of the application's rounds */
     struct round_count from;     /* the count at its begin */
     struct round_count goal;     /* the count if it commits; set by the commit */
+    bool sets_step;              /* the application has named the step that follows it */
+    uint64_t next_step;          /* with sets_step */
     struct kept_outcome outcome; /* while the round is open, its first failure */
     bool wants_view;             /* the application was told to try again, and has begun no round since */
 };
@@ -212,8 +215,9 @@ struct member {
     /* exit.c: the ways out of the group. */
     enum member_exit_stage exit_stage;
     enum member_leave_stage leave_stage;
-    struct kept_outcome resignation; /* why it asked to be excluded; REGROUP_OK if it never did */
-    struct kept_outcome final;       /* what every call returns once it is out; REGROUP_OK until then */
+    struct kept_outcome resignation;   /* why it asked to be excluded; REGROUP_OK if it never did */
+    char fatal_reason[NOTE_BYTES_MAX]; /* why it asked for the group to fail; empty if it never did */
+    struct kept_outcome final;         /* what every call returns once it is out; REGROUP_OK until then */
 };
 
 #endif

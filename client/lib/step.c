@@ -74,10 +74,22 @@ static regroup_result check_local_commit(const regroup_group *group)
     return REGROUP_OK;
 }
 
-static regroup_result check_commit_flags(const regroup_group *group, unsigned flags)
+static bool round_sets_step(regroup_group *group)
+{
+    group_lock(group);
+    const struct member_round *round = member_round(&group->member);
+    bool sets_step = round->stage == ROUND_OPEN && round->sets_step;
+    group_unlock_quietly(group);
+    return sets_step;
+}
+
+static regroup_result check_commit_flags(regroup_group *group, unsigned flags)
 {
     if (flags & ~(unsigned)COMMIT_FLAGS)
         return regroup_fail(REGROUP_INVALID, "regroup_commit does not know the flags 0x%x", flags);
+    if (flags != REGROUP_COMMIT_NO_ADVANCE && round_sets_step(group))
+        return regroup_fail(REGROUP_INVALID,
+                            "a round that sets the step needs REGROUP_COMMIT_NO_ADVANCE, and a vote");
     if (flags & REGROUP_COMMIT_LOCAL)
         return check_local_commit(group);
     return REGROUP_OK;
@@ -206,6 +218,17 @@ uint64_t regroup_step(regroup_group *group)
     uint64_t step = member_step(&group->member);
     group_unlock_quietly(group);
     return step;
+}
+
+regroup_result regroup_set_step(regroup_group *group, uint64_t step)
+{
+    regroup_result result = group_check_caller(group, __func__);
+    if (result)
+        return result;
+    group_lock(group);
+    result = group_report(member_set_step(&group->member, step));
+    group_unlock(group);
+    return result;
 }
 
 int regroup_fd(regroup_group *group)

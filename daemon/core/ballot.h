@@ -6,12 +6,14 @@
 #include "proto/view.h"
 
 /* The two ways in which a vote can fail, as the user is told of them. */
-#define DISAGREEMENT_TEXT "some members committed a round with REGROUP_COMMIT_NO_ADVANCE, and others without"
+#define DISAGREEMENT_TEXT                                                                                    \
+    "some members committed a round with REGROUP_COMMIT_NO_ADVANCE, and others without, "                    \
+    "or they set different steps"
 #define MISMATCH_TEXT "the members voted after different collectives"
 
 struct ballot {
     struct round_count lowest; /* of the votes so far */
-    bool disagrees;            /* on whether that round is a step, so it must not commit */
+    bool disagrees;            /* on the step that follows that round, so it must not commit */
 };
 
 /* Before the first vote. */

@@ -332,6 +332,14 @@ enum regroup_commit_flags {
  * the flags are not allowed, which leaves the step open. Any other result is final. */
 REGROUP_API regroup_result regroup_commit(regroup_group *group, unsigned flags);
 
+/* Names the step that follows the open round, for a job that learns only after its join at which step its
+ * checkpoint is. It may be lower or higher than the present one. All members give the same step, or the round
+ * fails, and they commit it with REGROUP_COMMIT_NO_ADVANCE alone. A round that is interrupted sets nothing.
+ * One that names the very next step commits as a step does, also without a member that has failed.
+ *
+ * Returns REGROUP_INVALID if no round is open, if step is not below 2^48 - 1, or if the daemon is too old. */
+REGROUP_API regroup_result regroup_set_step(regroup_group *group, uint64_t step);
+
 enum regroup_shrink_flags {
     REGROUP_SHRINK_DEFAULT = 0, /* at the next boundary that all survivors can stop at, repeating no step */
     REGROUP_SHRINK_ABORT = 1,   /* now, interrupting the step */
@@ -392,7 +400,7 @@ REGROUP_API const regroup_view *regroup_subgroup_view(regroup_subgroup *subgroup
 REGROUP_API regroup_result regroup_subgroup_shrink(regroup_subgroup *subgroup, const int *ranks, int count,
                                                    unsigned flags, const regroup_shrink_options *options);
 
-/* The next three calls may come from any thread. Each takes a reason for people to read, which is cut off
+/* The next four calls may come from any thread. Each takes a reason for people to read, which is cut off
  * after 255 bytes. Each returns REGROUP_OK, REGROUP_INVALID for a NULL or empty reason, or the final
  * result of a member that is out. */
 
@@ -407,6 +415,19 @@ REGROUP_API regroup_result regroup_report_broken(regroup_group *group, const cha
 
 /* Has this member excluded, with the reason as the evidence. Its steps then give REGROUP_EXCLUDED. */
 REGROUP_API regroup_result regroup_give_up(regroup_group *group, const char *reason);
+
+/* Fails the whole group, for a cause that would only come back, such as replicas that have drifted. Nobody is
+ * replaced, and 'regroup run' does not start the job again. Several members may call it at once.
+ *
+ * It waits until the group has failed, and returns REGROUP_OK then, whatever the cause was. So the caller may
+ * exit straight after. Returns REGROUP_INVALID for a newcomer without a place, or if the daemon is too old.
+ */
+REGROUP_API regroup_result regroup_fail_group(regroup_group *group, const char *reason);
+
+/* Says that this job resumes from checkpoints by itself, so that 'regroup run' may start it again when the
+ * group fails. One member's call is enough. It may come from any thread and at any time, and does not wait.
+ * Returns REGROUP_OK, or the final result of a member that is out. */
+REGROUP_API regroup_result regroup_allow_restart(regroup_group *group);
 
 /* Leaves the group and frees the handle, also after a final result. NULL is allowed. Call it before
  * exiting, since a process that ends without it counts as dead. It waits until the others have finished

@@ -218,6 +218,9 @@ static void vote(struct worker *worker)
     uint64_t round = worker->state.rounds + 1;
     bool is_local = chooses_local(worker, round);
     history_see_vote(worker);
+    uint64_t step;
+    if (!member->round.is_sync && history_sets_step(round, &step))
+        member_set_step(member, step);
     if (is_local)
         member_commit_locally(member, history_is_a_step(round));
     else

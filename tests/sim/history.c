@@ -17,6 +17,12 @@ bool history_is_a_step(uint64_t round)
     return !sim.setup.has_non_step_rounds || round % 3 != 0;
 }
 
+bool history_sets_step(uint64_t round, uint64_t *step)
+{
+    *step = round % 12 == 0 ? round - 8 : round + 5;
+    return sim.setup.sets_steps && round % 6 == 0;
+}
+
 bool history_is_voted_by_all(uint64_t round)
 {
     return sim.setup.commits == ALL_VOTED || (sim.setup.commits == MIXED_BY_ROUND && round % 4 == 0);
@@ -30,13 +36,20 @@ struct expected_state {
 static struct expected_state expected_of(uint32_t epoch, uint64_t rounds, uint32_t unit_offset)
 {
     struct expected_state expected = {.hash = term_of(0, 0, unit_offset)};
+    bool step_is_known = false;
     for (uint64_t round = rounds; round > 0; round--) {
         while (round <= ledger.views[epoch].rounds)
             epoch--;
         if (ledger.views[epoch].owes_sync && round == ledger.views[epoch].rounds + 1)
             continue;
         expected.hash += term_of(round, epoch, unit_offset);
-        if (history_is_a_step(round))
+        if (step_is_known)
+            continue;
+        uint64_t step;
+        step_is_known = history_sets_step(round, &step);
+        if (step_is_known)
+            expected.steps += step;
+        else if (history_is_a_step(round))
             expected.steps++;
     }
     return expected;
@@ -164,7 +177,10 @@ void history_see_outcome(struct worker *worker, bool committed)
         if (!is_sync && history_is_voted_by_all(round) && history_is_a_step(round))
             worker->state.voted_step_epoch = epoch;
         bool is_agreed = is_sync || (history_is_voted_by_all(round) && history_is_a_step(round));
-        if (!is_agreed && history_is_voted_by_all(round))
+        /* A round that sets the very next step is a step. */
+        const struct member_round *closed = &worker->member.round;
+        bool was_a_step = closed->goal.non_step_rounds == closed->from.non_step_rounds;
+        if (!is_agreed && !was_a_step && history_is_voted_by_all(round))
             see_non_step_round(worker, record, round);
         REQUIRE(epoch == ledger.epoch || record[1].rounds >= round ||
                     !(record[1].members & worker_bit(worker)),

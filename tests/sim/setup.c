@@ -51,5 +51,6 @@ struct sim_setup setup_draw(bool is_gentle)
     setup.latency_us = random_between(50, random_one_in(2) ? 500 : 4 * MS);
     setup.disk_us = random_between(50, random_one_in(2) ? MS : 20 * MS);
     setup.compute_us = random_between(20 * MS, 150 * MS);
+    setup.sets_steps = setup.has_non_step_rounds && setup.commits == ALL_VOTED && random_one_in(2);
     return setup;
 }

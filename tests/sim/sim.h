@@ -53,6 +53,7 @@ struct sim_setup {
     bool impatient;           /* the job's timeouts are short enough to expire */
     bool erratic;             /* threads are sometimes late, and collectives take each of their forms */
     bool has_non_step_rounds; /* every third round is no step */
+    bool sets_steps;          /* every other one of those sets the step, in turn higher and lower */
     uint64_t latency_us, disk_us, compute_us; /* the scale of a message's, a write's and a step's time */
 };
 
@@ -368,6 +369,7 @@ void history_start(struct worker *worker);
 /* Whether every member commits this round by vote. */
 bool history_is_voted_by_all(uint64_t round);
 bool history_is_a_step(uint64_t round);
+bool history_sets_step(uint64_t round, uint64_t *step);
 void history_see_begin(const struct worker *worker);
 void history_drop(struct worker *worker);
 void history_see_vote(const struct worker *worker);

@@ -3,6 +3,7 @@
 
 #include "daemon/core/difference.h"
 #include "daemon/core/state/snapshot.h"
+#include "proto/envelope.h"
 #include "suite.h"
 #include "views.h"
 
@@ -39,6 +40,29 @@ START_TEST(a_name_is_free_only_once_its_group_has_ended)
     ck_assert(!apply(2, 1, 4));
     ck_assert(apply(1, 2, 0));
     ck_assert(apply(2, 1, 4));
+}
+
+/* A voter of the first release takes each of these for the recovery of a group that does not exist. */
+START_TEST(what_restarts_store_has_a_kind_that_every_voter_knows)
+{
+    ck_assert(apply(1, 1, 4));
+    Rg__Entry *allowed = ENTRY(RECOVERY, recovery, MESSAGE(Recovery, recovery, .restartable_group = 1));
+    ck_assert(state_apply(&state, allowed));
+    ck_assert(history_newest(&state.history)->kind == RG__EVENT__KIND__RESTARTABLE);
+
+    size_t size;
+    uint8_t *snapshot = state_snapshot(&state, &size);
+    ck_assert(state_restore(&state, snapshot, size) == RESTORED);
+    free(snapshot);
+    ck_assert(!state_apply(&state, allowed));
+
+    Rg__StoredNote *stored = MESSAGE(StoredNote, stored_note, .name = "job");
+    Rg__Entry *told = ENTRY(RECOVERY, recovery, MESSAGE(Recovery, recovery, .note = stored));
+    ck_assert(!state_apply(&state, told));
+    stored->note = MESSAGE(TaskNote, task_note, .task = 3);
+    ck_assert(state_apply(&state, told));
+    ck_assert_uint_eq(history_newest(&state.history)->note->task, 3);
+    ck_assert_uint_eq(state_find(&state, 1)->view->epoch, 1);
 }
 
 START_TEST(the_history_keeps_the_latest_events)
@@ -229,7 +253,8 @@ RUN_TESTS(NULL, free_state, a_busy_user_cannot_push_out_a_quiet_ones_last_events
           a_difference_lists_only_what_changed_and_gives_the_view_back,
           a_snapshot_brings_back_the_groups_and_the_history,
           a_view_applies_only_directly_after_the_one_before, a_name_is_free_only_once_its_group_has_ended,
-          the_history_keeps_the_latest_events, a_difference_puts_newcomers_in_a_vacant_place_and_at_the_end,
+          what_restarts_store_has_a_kind_that_every_voter_knows, the_history_keeps_the_latest_events,
+          a_difference_puts_newcomers_in_a_vacant_place_and_at_the_end,
           a_snapshot_brings_back_the_planned_changes_and_the_drains,
           a_removal_from_a_split_that_the_group_lacks_is_not_pending,
           a_split_that_the_group_has_no_room_for_is_not_pending)

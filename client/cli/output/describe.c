@@ -60,6 +60,32 @@ struct fixed_text describe_member(const Rg__Member *member)
     return text_format("member %" PRIu32 " (%s, pid %" PRIu32 ")", member->id, member->node, member->pid);
 }
 
+/* The first entry stands for every value that the table lacks. */
+static const char *look_up(const char *const *table, size_t count, size_t value)
+{
+    return value < count ? table[value] : table[0];
+}
+
+static struct fixed_text describe_note(const Rg__TaskNote *note)
+{
+    static const char *const deeds[] = {
+        [RG__TASK_NOTE__KIND__UNKNOWN] = "has a note for the others",
+        [RG__TASK_NOTE__KIND__STOPPING] = "waits for its members to end",
+        [RG__TASK_NOTE__KIND__FAILED] = "has failed",
+        [RG__TASK_NOTE__KIND__SUCCEEDED] = "has finished",
+        [RG__TASK_NOTE__KIND__REFUSED] = "has failed for good",
+        [RG__TASK_NOTE__KIND__SIGNALLED] = "leaves the job",
+        [RG__TASK_NOTE__KIND__CRASH] = "has seen a crash",
+        [RG__TASK_NOTE__KIND__SUPPLY] = "has counted the newcomers that it can start",
+        [RG__TASK_NOTE__KIND__RESTART] = "starts the job again",
+        [RG__TASK_NOTE__KIND__GIVE_UP] = "ends the job",
+    };
+    if (!note)
+        return text_format("a task %s", deeds[0]);
+    return text_format("task %" PRIu32 " %s", note->task,
+                       look_up(deeds, sizeof deeds / sizeof *deeds, note->kind));
+}
+
 static struct fixed_text describe_headline(const Rg__Event *event)
 {
     struct fixed_text step = text_format("at step %" PRIu64, event->step);
@@ -82,6 +108,10 @@ static struct fixed_text describe_headline(const Rg__Event *event)
     case RG__EVENT__KIND__RECOVERED:
         return text_format("recovered in %s by %s, with %s %s", describe_timing(event->timing).text, method,
                            members.text, step.text);
+    case RG__EVENT__KIND__RESTARTABLE:
+        return text_format("can be restarted from its checkpoints");
+    case RG__EVENT__KIND__TASK:
+        return describe_note(event->note);
     default:
         return text_format("%s %s", event_kind_name(event->kind), step.text);
     }
@@ -113,12 +143,6 @@ struct fixed_text describe_exit(int wait_status)
     if (WIFSIGNALED(wait_status))
         return text_format("was killed by %s", describe_signal(WTERMSIG(wait_status)).text);
     return text_format("exited with code %d", WEXITSTATUS(wait_status));
-}
-
-/* The first entry stands for every value that the table lacks. */
-static const char *look_up(const char *const *table, size_t count, size_t value)
-{
-    return value < count ? table[value] : table[0];
 }
 
 const char *group_state_name(Rg__GroupStatus__State state)

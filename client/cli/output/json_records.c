@@ -62,6 +62,8 @@ json_t *json_from_event(const Rg__Event *event)
     }
     if (*event->detail)
         put_text(object, "detail", event->detail);
+    if (event->kind == RG__EVENT__KIND__FAILED)
+        json_put(object, "final", json_boolean(event->is_final));
     if (is_rebuild || event->kind == RG__EVENT__KIND__FORMED)
         put_number(object, "size", event->size);
     if (is_rebuild)

@@ -179,6 +179,23 @@ class Group:
                 self.open_view = None
             self._check_and_release_buffers(result)
 
+    def set_step(self, step: int) -> None:
+        """Names the step that follows the open round, as for a job that has just found its checkpoint.
+
+        Every member gives the same step, and commits with `advance=False`. A round that is interrupted sets
+        nothing.
+
+        Args:
+            step: The group's next step, which may be lower or higher than the present one.
+
+        Raises:
+            Invalid: No round is open, `step` is negative or not below 2**48 - 1, or the daemon is too old.
+            Final: This member is out.
+        """
+        if not 0 <= step < 2**64:
+            raise Invalid(f"the step is {step}, and must be from 0 and below 2^48 - 1")
+        check(lib.regroup_set_step(self._live_handle(), step))
+
     @contextmanager
     def step(self, *, advance: bool = True, local: bool = False) -> Iterator[View]:
         """Begins a step, and commits it at the end of the `with` block.
@@ -372,6 +389,31 @@ class Group:
             Final: This member is out already.
         """
         check(lib.regroup_give_up(self._live_handle(), to_c_string(reason, "the reason")))
+
+    def fail(self, reason: str) -> None:
+        """Fails the whole group, for a cause that would only come back. Any thread may call it.
+
+        Nobody is replaced, and `regroup run` does not start the job again. It returns once the group has
+        failed, also if that was another member's doing. Every member's next call then raises `Failed`.
+
+        Args:
+            reason: What the events and `regroup run` will say. It is cut off after 255 bytes.
+
+        Raises:
+            Invalid: `reason` is empty, this newcomer has no place yet, or the daemon is too old.
+            Final: This member is out of a group that may go on.
+        """
+        check(lib.regroup_fail_group(self._live_handle(), to_c_string(reason, "the reason")))
+
+    def allow_restart(self) -> None:
+        """Says that this job resumes from checkpoints by itself, so `regroup run` may start it again.
+
+        One member's call is enough. Any thread may call it, at any time and any number of times.
+
+        Raises:
+            Final: This member is out.
+        """
+        check(lib.regroup_allow_restart(self._live_handle()))
 
     def leave(self) -> None:
         """Leaves the group, also after a `Final` exception. A second call does nothing.

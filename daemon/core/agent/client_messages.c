@@ -15,7 +15,7 @@ static void send_welcome(const struct agent *agent, const struct session *sessio
     Rg__Welcome *welcome =
         MESSAGE(Welcome, welcome, .version = PROTOCOL_VERSION, .node = (char *)agent->settings.node,
                 .session_id = session->session_id, .heartbeat_ms = agent_heartbeat_ms(&agent->settings),
-                .release = REGROUP_VERSION);
+                .release = REGROUP_VERSION, .revision = PROTOCOL_REVISION);
     if (agent->settings.key_file)
         welcome->key_file = (char *)agent->settings.key_file;
     session_send(agent, session, TO_CLIENT(WELCOME, welcome, welcome));

@@ -70,3 +70,9 @@ struct page *local_member_page(const struct local_member *member)
     assert(member->session && member->session->member == member);
     return member->session->page;
 }
+
+void local_member_note_restart(const struct local_member *member)
+{
+    if (local_member_page(member)->allows_restart)
+        member->group->allows_restart = true;
+}

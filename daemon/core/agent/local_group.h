@@ -95,6 +95,8 @@ struct local_group {
     size_t member_count;           /* 0 only while a view is being installed */
     bool commits_locally;          /* some member here has done so, so votes must be read from the pages */
     uint64_t served_since_us;      /* the daemon has run, with a coordinator, without a break since then */
+    bool allows_restart;           /* the page of some member here has shown that */
+    char fatal_reason[TEXT_BYTES_MAX]; /* why a member here has asked for the group to fail; or empty */
 
     struct local_group_in_view in_view;
 };
@@ -122,5 +124,8 @@ void local_member_destroy(struct local_member *member);
 
 /* For a member that is connected. */
 struct page *local_member_page(const struct local_member *member);
+
+/* Likewise. If its page allows a restart, the group remembers that beyond the member's life. */
+void local_member_note_restart(const struct local_member *member);
 
 #endif

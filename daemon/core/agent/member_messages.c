@@ -31,6 +31,19 @@ static void receive_give_up(const struct agent *agent, struct local_member *memb
     report_send(agent, member->group);
 }
 
+/* Unlike other trouble, this outlasts the view, whose successor may be on its way already. */
+static void receive_fail_group(const struct agent *agent, const struct local_member *member,
+                               const char *reason)
+{
+    struct local_group *group = member->group;
+    if (*group->fatal_reason)
+        return;
+    int used =
+        snprintf(group->fatal_reason, sizeof group->fatal_reason, "member %" PRIu32 " reports: ", member->id);
+    text_copy_printable(group->fatal_reason + used, sizeof group->fatal_reason - used, reason);
+    report_send(agent, group);
+}
+
 /* Promise 5: a failed collective or build accuses nobody, since the fault is often another member's. */
 static const char *receive_rebuild_request(const struct agent *agent, const struct local_member *member,
                                            const Rg__RebuildRequest *request)
@@ -83,13 +96,18 @@ static void receive_remark(const struct agent *agent, struct local_member *membe
     agent->effects.warn(agent->effects.context, line);
 }
 
-/* The member's page shows a new layout, or that the member has begun to commit locally. */
+/* The member's page shows a new layout, that the member has begun to commit locally, or that it allows a
+ * restart. */
 static void receive_declared(const struct agent *agent, struct local_member *member)
 {
     struct local_group *group = member->group;
-    if (local_member_page(member)->commits_locally && !group->commits_locally) {
+    const struct page *page = local_member_page(member);
+    if (page->commits_locally && !group->commits_locally) {
         group->commits_locally = true;
         report_send(agent, group);
+    } else if (page->allows_restart && !group->allows_restart) {
+        report_send(agent,
+                    group); /* at once, so that it gets to the coordinator before the member's next vote */
     } else {
         /* A member may change its layout in every step. Past the bound, the next tick reports the latest. */
         member->declaration_count++;
@@ -137,6 +155,9 @@ const char *member_messages_receive(const struct agent *agent, struct local_memb
         return NULL;
     case RG__TO_DAEMON__BODY_GIVE_UP:
         receive_give_up(agent, member, message->give_up->text);
+        return NULL;
+    case RG__TO_DAEMON__BODY_FAIL_GROUP:
+        receive_fail_group(agent, member, message->fail_group->text);
         return NULL;
     case RG__TO_DAEMON__BODY_REBUILD_REQUEST:
         return receive_rebuild_request(agent, member, message->rebuild_request);

@@ -41,6 +41,7 @@ static bool answers_fence(const struct agent *agent, const struct local_group *g
 static void refresh_from_page(const struct agent *agent, struct local_member *member)
 {
     member->layout = local_member_page(member)->layout;
+    local_member_note_restart(member);
     bool is_building = !member->in_view.has_built && !member->in_view.is_fenced;
     if (is_building && build_is_slow(agent, member->group))
         build_read_status(member);
@@ -94,6 +95,11 @@ void report_send(const struct agent *agent, const struct local_group *group)
     report.synced = has_synced(group);
     report.trouble = group->in_view.trouble;
     report.trouble_detail = (char *)group->in_view.trouble_detail;
+    if (*group->fatal_reason) {
+        report.trouble = RG__TROUBLE__TROUBLE_FATAL;
+        report.trouble_detail = (char *)group->fatal_reason;
+    }
+    report.allows_restart = group->allows_restart;
     agent_send_coordinator(agent, TO_COORDINATOR(REPORT, report, &report));
 
     free(calls);

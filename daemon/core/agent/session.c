@@ -114,6 +114,8 @@ static void end_and_tell_coordinator(struct agent *agent, struct session *sessio
         return;
 
     struct local_member *member = session->member;
+    if (member)
+        local_member_note_restart(member); /* its message about that may lie unread */
     forwarding_withdraw(agent, session);
     session_end(session);
     if (member) {

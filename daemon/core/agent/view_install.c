@@ -100,12 +100,12 @@ static bool any_is_accused(const struct local_group *group)
 }
 
 /* As a rule, the first report of a view comes when its build ends. The coordinator must hear sooner of a
- * member that failed too late for this view to leave it out. A deferred view has no build, and the
- * coordinator needs the members' layouts all the same. */
+ * member that failed too late for this view to leave it out, and of a late request to fail the group. A
+ * deferred view has no build, and the coordinator needs the members' layouts all the same. */
 static void report_if_needed_at_once(const struct agent *agent, struct local_group *group)
 {
     absence_judge(agent, group);
-    if (any_is_accused(group) || group->view->deferred)
+    if (any_is_accused(group) || *group->fatal_reason || group->view->deferred)
         report_send(agent, group);
 }
 

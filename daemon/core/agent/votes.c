@@ -140,7 +140,7 @@ static bool is_in_turn(const struct local_member *member, const Rg__Round *vote)
 {
     struct round_count last = member->in_view.voted;
     uint64_t added_non_step_rounds = vote->non_step_rounds - last.non_step_rounds;
-    bool is_next = vote->round == last.rounds + 1 && added_non_step_rounds <= 1;
+    bool is_next = vote->round == last.rounds + 1 && (added_non_step_rounds <= 1 || vote->sets_step);
     return is_next || local_member_page(member)->commits_locally;
 }
 

@@ -58,6 +58,10 @@ struct group_state *groups_install_view(struct coordinator *coordinator, Rg__Vie
     if (previous && group) {
         deadlines_carry_over(previous, group);
         recovery_timing_carry_over(previous, group, coordinator->now.us);
+        /* The order to fail came too late for this view. */
+        if (previous->reports.trouble == RG__TROUBLE__TROUBLE_FATAL)
+            view_reports_note_trouble(&group->reports, previous->reports.trouble,
+                                      previous->reports.trouble_detail);
     }
     if (previous)
         destroy(previous);

@@ -6,6 +6,7 @@
 #include "daemon/core/coordinator/changes/review.h"
 #include "daemon/core/coordinator/detection/accusations.h"
 #include "daemon/core/coordinator/detection/node_loss.h"
+#include "daemon/core/coordinator/model/effects.h"
 #include "daemon/core/coordinator/recovery/fence.h"
 #include "daemon/core/coordinator/recovery/rebuild.h"
 #include "daemon/core/coordinator/recovery/recovery.h"
@@ -76,6 +77,16 @@ static void receive_node_events(struct coordinator *coordinator, struct group_st
         group_fence_note_answer(group, node);
 }
 
+/* It is proposed before the vote that follows the report is released, and so before any view after that. */
+static void note_restart_allowed(struct coordinator *coordinator, struct group_state *group)
+{
+    if (group->restart_is_proposed || state_find(coordinator->inputs.state, group->id)->is_restartable)
+        return;
+    group->restart_is_proposed = true;
+    effect_propose(coordinator,
+                   ENTRY(RECOVERY, recovery, MESSAGE(Recovery, recovery, .restartable_group = group->id)));
+}
+
 void reports_receive(struct coordinator *coordinator, struct group_state *group, struct group_node *node,
                      const Rg__Report *report)
 {
@@ -85,6 +96,8 @@ void reports_receive(struct coordinator *coordinator, struct group_state *group,
     if (group->recovery.phase == GROUP_DECIDING)
         return;
 
+    if (report->allows_restart)
+        note_restart_allowed(coordinator, group);
     if (node->is_lost) /* and is back */
         node_loss_judge(coordinator, group);
     bool has_declaration = receive_member_events(group, node, report);

@@ -19,6 +19,8 @@ bool entry_is_sound(const Rg__Entry *entry)
         return view_is_sound(entry->view);
     case RG__ENTRY__BODY_CHANGE:
         return change_is_sound(entry->change->change);
+    case RG__ENTRY__BODY_RECOVERY:
+        return !entry->recovery->note || entry->recovery->note->note;
     case RG__ENTRY__BODY_DRAIN:
         return entry->drain->drain != NULL;
     default:

@@ -92,6 +92,7 @@ static void record_view(struct history *history, const Rg__View *view, int64_t t
         event.rule = departure->rule;
         event.detail = departure->evidence;
         event.limit = departure->limit;
+        event.before_sync = departure->before_sync;
         history_append(history, &event);
     }
     for (size_t rank = 0; rank < view->n_members; rank++) {
@@ -103,6 +104,7 @@ static void record_view(struct history *history, const Rg__View *view, int64_t t
     }
     Rg__Event event = event_about(view, kind_of_view(view), time_us);
     event.detail = *view->failure ? view->failure : view->cause;
+    event.is_final = view->failure_is_final;
     if (event.kind != RG__EVENT__KIND__UNKNOWN)
         history_append(history, &event);
 }
@@ -169,6 +171,26 @@ static bool apply_wait(struct replicated_state *state, const Rg__Wait *wait, int
     return true;
 }
 
+static bool apply_restartable(struct replicated_state *state, uint64_t group_id, int64_t time_us)
+{
+    struct stored_group *group = state_find(state, group_id);
+    if (!group || group->is_restartable)
+        return false;
+    group->is_restartable = true;
+    Rg__Event event = event_about(group->view, RG__EVENT__KIND__RESTARTABLE, time_us);
+    history_append(&state->history, &event);
+    return true;
+}
+
+static bool apply_note(struct replicated_state *state, const Rg__StoredNote *stored, int64_t time_us)
+{
+    history_append(&state->history,
+                   MESSAGE(Event, event, .time_us = time_us, .kind = RG__EVENT__KIND__TASK,
+                           .uid = stored->uid, .group = stored->name, .epoch = stored->note->epoch,
+                           .step = stored->note->step, .detail = stored->note->text, .note = stored->note));
+    return true;
+}
+
 static bool apply_change(struct replicated_state *state, const Rg__GroupChange *change)
 {
     struct stored_group *group = state_find(state, change->group);
@@ -189,6 +211,10 @@ bool state_apply(struct replicated_state *state, const Rg__Entry *entry)
     case RG__ENTRY__BODY_RECOVERY:
         if (entry->recovery->wait)
             return apply_wait(state, entry->recovery->wait, entry->time_us);
+        if (entry->recovery->restartable_group)
+            return apply_restartable(state, entry->recovery->restartable_group, entry->time_us);
+        if (entry->recovery->note)
+            return apply_note(state, entry->recovery->note, entry->time_us);
         return apply_recovery(state, entry->recovery, entry->time_us);
     case RG__ENTRY__BODY_CHANGE:
         return apply_change(state, entry->change);

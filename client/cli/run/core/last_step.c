@@ -25,7 +25,9 @@ bool last_step_has_missing_work(const struct last_step *last)
 
 void last_step_note(struct last_step *last, const Rg__Event *event)
 {
-    if (event->step > last->step) {
+    /* A round may set a lower step. But a wait's step can lag, after a change of coordinator. */
+    bool was_set_back = event->step < last->step && event->kind != RG__EVENT__KIND__WAITING;
+    if (event->step > last->step || was_set_back) {
         last_step_free(last);
         *last = (struct last_step){.step = event->step};
     }

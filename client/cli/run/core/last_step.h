@@ -11,7 +11,7 @@
 #include "client/cli/output/fixed_text.h"
 
 struct last_step {
-    uint64_t step;             /* the highest that an event has named */
+    uint64_t step;             /* the latest that an event has named */
     struct fixed_text failure; /* the first exclusion since that step, or empty */
     uint32_t failure_epoch;    /* of that exclusion */
     uint32_t lost;             /* members from before that epoch that were excluded */

@@ -136,7 +136,8 @@ struct group_state {
     uint64_t id;
     uint32_t epoch;
     size_t size;
-    bool is_inherited; /* groups.c: the view was stored under an earlier coordinator */
+    bool is_inherited;        /* groups.c: the view was stored under an earlier coordinator */
+    bool restart_is_proposed; /* reports.c: the log has been offered that a member allows a restart */
 
     struct group_node *nodes; /* by name */
     size_t node_count;

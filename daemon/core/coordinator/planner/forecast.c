@@ -89,7 +89,8 @@ static size_t count_silent(const Rg__View *view, const struct view_reports *repo
 
 bool forecast_waits_for_the_silent(const Rg__View *view, const struct view_reports *reports)
 {
-    bool has_waited_enough = reports->build_overdue || reports->newcomers_overdue;
+    bool has_waited_enough =
+        reports->build_overdue || reports->newcomers_overdue || view_reports_order_failure(reports);
     bool the_rest_have_left = view_follows_a_leave(view) && !reports->proceed &&
                               view_reports_count(view, reports, RG__RULE__RULE_NONE) == 0;
     if (count_silent(view, reports) == 0 || has_waited_enough || the_rest_have_left)

@@ -114,13 +114,15 @@ bool group_failure_is_out_of_retries(const struct view_draft *draft)
 
 void group_failure_decide(struct view_draft *draft)
 {
-    const Rg__View *next = &draft->next;
+    Rg__View *next = &draft->next;
     char *out = draft->failure;
     size_t size = sizeof draft->failure;
     /* A job that is ending needs neither members nor state. */
     bool must_go_on = !draft->may_be_ending && !draft->has_ended;
 
-    if (has_lasting_mismatch(draft))
+    next->failure_is_final =
+        has_lasting_mismatch(draft) || draft->reports->trouble == RG__TROUBLE__TROUBLE_FATAL;
+    if (has_lasting_mismatch(draft) || view_reports_order_failure(draft->reports))
         snprintf(out, size, "%s", next->cause);
     else if (must_go_on && next->n_members == 0 && draft->membership.lost_copies.count == 0)
         snprintf(out, size, "no member is left");

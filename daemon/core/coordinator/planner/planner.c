@@ -69,7 +69,8 @@ static void choose_membership(struct view_draft *draft)
 {
     const Rg__View *view = draft->view;
     const struct view_reports *reports = draft->reports;
-    bool welcomes_spares = !trial_bars_newcomers(draft->trial, reports);
+    bool welcomes_spares =
+        !trial_bars_newcomers(draft->trial, reports) && !view_reports_order_failure(reports);
     if (draft->may_be_ending) {
         /* It takes spares only if the members were already being stopped for them. */
         bool admits_spares = reports->quiescing && a_holder_survives(draft) && welcomes_spares;
@@ -95,7 +96,7 @@ static void count_retries(struct view_draft *draft)
         return;
     }
     bool has_gained_a_round = ROUND_COUNT_OF(next).rounds > ROUND_COUNT_OF(view).rounds;
-    bool has_gained_a_step = next->step > view->step;
+    bool has_gained_a_step = next->step != view->step;
     next->retries = has_gained_a_round ? 1 : view->retries + 1;
     next->stepless_retries = has_gained_a_step ? 1 : view->stepless_retries + 1;
 }

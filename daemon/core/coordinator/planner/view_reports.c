@@ -44,7 +44,8 @@ void view_reports_accuse(struct view_reports *reports, size_t rank, Rg__Rule rul
 
 void view_reports_note_trouble(struct view_reports *reports, Rg__Trouble trouble, const char *detail)
 {
-    if (reports->trouble || !trouble)
+    bool is_first_fatal = trouble == RG__TROUBLE__TROUBLE_FATAL && reports->trouble != trouble;
+    if (!trouble || (reports->trouble && !is_first_fatal))
         return;
     reports->trouble = trouble;
     snprintf(reports->trouble_detail, sizeof reports->trouble_detail, "%s", detail);

@@ -44,7 +44,7 @@ struct view_reports {
     size_t accused_count;          /* of those with a rule; kept by view_reports_accuse */
     bool all_have_reported;        /* every node has, so a layout that is not known has not been declared */
 
-    /* The first failure that accuses nobody, such as an error of a collective. It is set once in a view. */
+    /* The first failure that accuses nobody, such as an error of a collective. */
     Rg__Trouble trouble;
     char trouble_detail[TEXT_BYTES_MAX];
 
@@ -59,7 +59,7 @@ struct view_reports {
 
     /* From voting/votes.c. */
     bool synced;             /* a round has been released, and so has the view's sync, if it has one */
-    bool has_stepped;        /* a step has been released */
+    bool has_stepped;        /* a step has been released, or a round that sets another */
     uint64_t released_round; /* the latest that this coordinator released; or 0 */
 
     /* From changes/quiesce.c. */
@@ -82,8 +82,16 @@ void member_report_free(struct member_report *member);
 void view_reports_accuse(struct view_reports *reports, size_t rank, Rg__Rule rule, const char *evidence,
                          const Rg__Limit *limit);
 
-/* Keeps only the first trouble, since later ones tend to be its effects. TROUBLE_NONE changes nothing. */
+/* Keeps only the first trouble, since later ones tend to be its effects. Only TROUBLE_FATAL replaces
+ * another. TROUBLE_NONE changes nothing. */
 void view_reports_note_trouble(struct view_reports *reports, Rg__Trouble trouble, const char *detail);
+
+/* Whether the group has been told to fail, so that its members do not matter any more. */
+static inline bool view_reports_order_failure(const struct view_reports *reports)
+{
+    return reports->trouble == RG__TROUBLE__TROUBLE_FATAL ||
+           reports->trouble == RG__TROUBLE__TROUBLE_ABANDONED;
+}
 
 /* Whether a member is accused, trouble was reported or a deadline has passed. It takes constant time. */
 bool view_reports_show_a_problem(const struct view_reports *reports);

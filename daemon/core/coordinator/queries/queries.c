@@ -9,6 +9,7 @@
 #include "daemon/core/coordinator/queries/drain.h"
 #include "daemon/core/coordinator/queries/events.h"
 #include "daemon/core/coordinator/queries/gpu_marks.h"
+#include "daemon/core/coordinator/queries/launcher.h"
 #include "daemon/core/coordinator/queries/nodes.h"
 #include "daemon/core/coordinator/queries/status.h"
 #include "daemon/core/coordinator/queries/voter_replacement.h"
@@ -75,6 +76,12 @@ void queries_receive(struct coordinator *coordinator, const char *node, const Rg
         break;
     case RG__QUERY__BODY_REPLACE_VOTER:
         voter_replacement_start(coordinator, node, asked);
+        break;
+    case RG__QUERY__BODY_TELL:
+        launcher_receive_note(coordinator, node, asked);
+        break;
+    case RG__QUERY__BODY_FAIL_GROUP:
+        launcher_receive_failure(coordinator, node, asked);
         break;
     default:
         effect_refuse(coordinator, node, asked->session_id, RG__REFUSAL__CODE__INVALID,

@@ -88,9 +88,10 @@ static void decide(struct coordinator *coordinator, struct group_state *group)
 
     /* If no member is left to say how far the group came, the last release says it. */
     bool all_have_departed = next->n_members == 0 && next->n_departed == group->size;
-    uint64_t released_steps = round_count_steps(group->votes.released);
-    if (all_have_departed && next->step < released_steps)
-        next->step = released_steps;
+    if (all_have_departed && ROUND_COUNT_OF(next).rounds < group->votes.released.rounds) {
+        next->step = round_count_steps(group->votes.released);
+        next->non_step_rounds = group->votes.released.non_step_rounds;
+    }
 
     effect_propose(coordinator, ENTRY(VIEW, view, next));
     message_free(next);

@@ -20,7 +20,7 @@ static void release(struct coordinator *coordinator, struct group_state *group, 
     group->votes.released = round;
     group->reports.released_round = round.rounds;
     group->reports.synced = true;
-    group->reports.has_stepped = round_count_steps(round) > group->view->step;
+    group->reports.has_stepped = round_count_steps(round) != group->view->step;
 
     /* Nodes whose members commit locally may have voted for later rounds already. */
     group->votes.voted_node_count = 0;
