@@ -3,7 +3,6 @@
 
 #include "daemon/core/difference.h"
 #include "daemon/core/state/snapshot.h"
-#include "proto/envelope.h"
 #include "suite.h"
 #include "views.h"
 
@@ -46,7 +45,8 @@ START_TEST(a_name_is_free_only_once_its_group_has_ended)
 START_TEST(what_restarts_store_has_a_kind_that_every_voter_knows)
 {
     ck_assert(apply(1, 1, 4));
-    Rg__Entry *allowed = ENTRY(RECOVERY, recovery, MESSAGE(Recovery, recovery, .restartable_group = 1));
+    Rg__Entry *allowed = MESSAGE(Entry, entry, .body_case = RG__ENTRY__BODY_RECOVERY,
+                                 .recovery = MESSAGE(Recovery, recovery, .restartable_group = 1));
     ck_assert(state_apply(&state, allowed));
     ck_assert(history_newest(&state.history)->kind == RG__EVENT__KIND__RESTARTABLE);
 
@@ -57,7 +57,8 @@ START_TEST(what_restarts_store_has_a_kind_that_every_voter_knows)
     ck_assert(!state_apply(&state, allowed));
 
     Rg__StoredNote *stored = MESSAGE(StoredNote, stored_note, .name = "job");
-    Rg__Entry *told = ENTRY(RECOVERY, recovery, MESSAGE(Recovery, recovery, .note = stored));
+    Rg__Entry *told = MESSAGE(Entry, entry, .body_case = RG__ENTRY__BODY_RECOVERY,
+                              .recovery = MESSAGE(Recovery, recovery, .note = stored));
     ck_assert(!state_apply(&state, told));
     stored->note = MESSAGE(TaskNote, task_note, .task = 3);
     ck_assert(state_apply(&state, told));
