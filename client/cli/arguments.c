@@ -18,17 +18,20 @@ static const struct option_spec options[OPTION_COUNT] = {
     [OPTION_SPARES] = {NULL, "--spares", "K", "start K more, which wait for a place"},
     [OPTION_RESPAWN] = {NULL, "--respawn", NULL, "replace lost members even if the group could shrink"},
     [OPTION_MAX_RESTARTS] = {NULL, "--max-restarts", "R",
-                             "replace each at most R times (default: 5; 0: never)"},
-    [OPTION_GRACE] = {NULL, "--grace", "DURATION", "time to exit before SIGKILL (default: 10s)"},
+                             "restart a member, or the job, R times (default: 5; 0: never)"},
+    [OPTION_GRACE] = {NULL, "--grace", "DURATION",
+                      "time to exit before SIGKILL (default: 10s to 2min, by the job)"},
     [OPTION_PRIVATE] = {NULL, "--private", NULL, "start a daemon for this job alone"},
     [OPTION_SET] = {NULL, "--set", "KEY=VALUE", "a setting of the private daemon; may be repeated"},
     [OPTION_HOSTS] = {NULL, "--hosts", "LIST", "a host file, or as in gpu[01-03,07] (default: Slurm's)"},
-    [OPTION_NODE_RANK] = {NULL, "--node-rank", "R", "this node's place in --hosts, from 0"},
+    [OPTION_NODE_RANK] = {NULL, "--node-rank", "R", "this node's place in --hosts or --nnodes, from 0"},
     [OPTION_KEY_FILE] = {NULL, "--key-file", "FILE",
                          "the nodes' secret (run: ~/.regroup/key; doctor: the daemon's)"},
     [OPTION_PORT] = {NULL, "--port", "PORT", "where the job's voters listen (default: by the job)"},
-    [OPTION_START_TIMEOUT] = {NULL, "--start-timeout", "TIME", "wait for the other nodes (default: 2min)"},
+    [OPTION_START_TIMEOUT] = {NULL, "--start-timeout", "TIME",
+                              "wait for the other nodes (default: 2min; to meet: 10min)"},
     [OPTION_RESULT_DIR] = {NULL, "--result-dir", "DIR", "leave the exit code there, in a file for each task"},
+    [OPTION_LOG_DIR] = {NULL, "--log-dir", "DIR", "keep the members' output in files there"},
     [OPTION_WATCH] = {NULL, "--watch", NULL, "show it again every second"},
     [OPTION_ALL] = {NULL, "--all", NULL, "list everything, however long that is"},
     [OPTION_GROUP] = {NULL, "--group", "GROUP", "only this group's events"},
@@ -50,6 +53,57 @@ static const struct option_spec options[OPTION_COUNT] = {
                        "the daemon (default: $REGROUP_SOCKET or " DEFAULT_SOCKET_PATH ")"},
     [OPTION_HELP] = {"-h", "--help", NULL, "show this help"},
     [OPTION_VERSION] = {NULL, "--version", NULL, "show the version"},
+
+    [OPTION_NPROC_PER_NODE] = {NULL, "--nproc-per-node", "N",
+                               "members on each node: a number, gpu, cpu or auto"},
+    [OPTION_NNODES] = {NULL, "--nnodes", "N|MIN:MAX", "how many nodes the job has"},
+    [OPTION_STANDALONE] = {NULL, "--standalone", NULL, "a job on this node alone"},
+    [OPTION_RDZV_ENDPOINT] = {NULL, "--rdzv-endpoint", "HOST:PORT",
+                              "where the nodes meet (default port: 29400)"},
+    [OPTION_RDZV_ID] = {NULL, "--rdzv-id", "ID", "only nodes with the same id meet"},
+    [OPTION_RDZV_BACKEND] = {NULL, "--rdzv-backend", "NAME", "static, where --node-rank is binding, or c10d"},
+    [OPTION_RDZV_CONF] = {NULL, "--rdzv-conf", "KEY=VALUE,...",
+                          "join_timeout and last_call_timeout in seconds, is_host"},
+    [OPTION_MASTER_ADDR] = {NULL, "--master-addr", "HOST", "the node of rank 0, where the nodes meet"},
+    [OPTION_MASTER_PORT] = {NULL, "--master-port", "PORT",
+                            "its port (default: 29500; on one node: a free one)"},
+    [OPTION_LOCAL_ADDR] = {NULL, "--local-addr", "HOST",
+                           "how the others reach this node (default: as it met them)"},
+    [OPTION_MODULE] = {"-m", "--module", NULL, "the program is a Python module"},
+    [OPTION_NO_PYTHON] = {NULL, "--no-python", NULL, "execute the program itself, whatever it is"},
+    [OPTION_RUN_PATH] = {NULL, "--run-path", NULL, "the program is a Python script, whatever its name"},
+    [OPTION_ROLE] = {NULL, "--role", "NAME", "the members' ROLE_NAME"},
+    [OPTION_SHUTDOWN_TIMEOUT] = {NULL, "--shutdown-timeout", "SECONDS", "the same as --grace"},
+    [OPTION_SIGNALS_TO_HANDLE] = {NULL, "--signals-to-handle", "LIST",
+                                  "any of the signals that are passed on anyway"},
+    [OPTION_TEE] = {"-t", "--tee", "STREAMS", "no effect: output is always shown, and kept with --log-dir"},
+    [OPTION_REDIRECTS] = {"-r", "--redirects", "STREAMS", "no effect, likewise"},
+    [OPTION_LOCAL_RANKS_FILTER] = {NULL, "--local-ranks-filter", "LIST", "no effect, likewise"},
+    [OPTION_LOG_LINE_PREFIX_TEMPLATE] = {NULL, "--log-line-prefix-template", "TEXT",
+                                         "no effect: the label is the member's id"},
+    [OPTION_NUMA_BINDING] = {NULL, "--numa-binding", "MODE", "no effect"},
+    [OPTION_EVENT_LOG_HANDLER] = {NULL, "--event-log-handler", "NAME", "no effect"},
+    [OPTION_MONITOR_INTERVAL] = {NULL, "--monitor-interval", "SECONDS",
+                                 "no effect: an exit is noticed at once"},
+    [OPTION_START_METHOD] = {NULL, "--start-method", "NAME", "no effect: each member is a new process"},
+};
+
+/* torchrun takes any abbreviation, and launch scripts use these. */
+static const char *const aliases[OPTION_COUNT] = {
+    [OPTION_NPROC_PER_NODE] = "--nproc", [OPTION_NNODES] = "--nnode"};
+
+/* Launch scripts fill these in from variables that may be unset. An empty value counts as no option. */
+#define MAY_BE_EMPTY                                                                                         \
+    (OPTION_BIT(RDZV_ID) | OPTION_BIT(RDZV_CONF) | OPTION_BIT(LOCAL_RANKS_FILTER) |                          \
+     OPTION_BIT(LOG_LINE_PREFIX_TEMPLATE))
+
+const struct refused_option refused_options[] = {
+    {"--virtual-local-rank", "leave it out, and have the program pick its GPU by LOCAL_RANK"},
+    {"--logs-specs", "leave it out, and give --log-dir for log files"},
+    {"--duplicate-stdout-filters", "leave it out, and search the files of --log-dir"},
+    {"--duplicate-stderr-filters", "leave it out, and search the files of --log-dir"},
+    {"--print-completion", "an install of regroup brings completion for bash, zsh and fish"},
+    {NULL, NULL},
 };
 
 const struct option_spec *option_spec(enum cli_option option)
@@ -62,11 +116,25 @@ bool option_is_in(uint64_t bits, enum cli_option option)
     return (bits & (1ULL << option)) != 0;
 }
 
+/* Looks at the word up to any '='. The name may be NULL. */
+static bool is_spelling_of(const char *word, const char *name)
+{
+    size_t length = strcspn(word, "=");
+    if (!name || strlen(name) != length)
+        return false;
+    for (size_t i = 0; i < length; i++) {
+        bool is_inner_hyphen = name[i] == '-' && i >= strlen("--");
+        if (word[i] != name[i] && !(is_inner_hyphen && word[i] == '_'))
+            return false;
+    }
+    return true;
+}
+
 enum cli_option option_find(const char *word, const char **attached)
 {
     size_t length = strcspn(word, "=");
     for (enum cli_option i = 0; i < OPTION_COUNT; i++) {
-        if (strlen(options[i].name) == length && strncmp(word, options[i].name, length) == 0) {
+        if (is_spelling_of(word, options[i].name) || is_spelling_of(word, aliases[i])) {
             *attached = word[length] ? word + length + 1 : NULL;
             return i;
         }
@@ -80,6 +148,10 @@ enum cli_option option_find(const char *word, const char **attached)
 
 static bool set_option(struct cli_arguments *arguments, enum cli_option option, const char *value)
 {
+    if (option_is_in(MAY_BE_EMPTY, option) && value && !*value) {
+        arguments->values[option] = NULL;
+        return true;
+    }
     /* A word that starts with "--" is the next option, and so the value was forgotten. */
     bool lacks_value = !value || !*value || strncmp(value, "--", 2) == 0;
     if (options[option].value && lacks_value)
@@ -95,13 +167,24 @@ static bool set_option(struct cli_arguments *arguments, enum cli_option option, 
     return true;
 }
 
+static void explain_unknown_option(const char *word)
+{
+    for (const struct refused_option *refused = refused_options; refused->name; refused++) {
+        if (is_spelling_of(word, refused->name)) {
+            print_error("torchrun's %s is not supported: %s", refused->name, refused->advice);
+            return;
+        }
+    }
+    print_error("unknown option '%s'; see 'regroup --help'", word);
+}
+
 char **arguments_take_options(struct cli_arguments *arguments, char **words)
 {
     while (*words && **words == '-' && strcmp(*words, "--") != 0) {
         const char *value;
         enum cli_option option = option_find(*words, &value);
         if (option == OPTION_COUNT) {
-            print_error("unknown option '%s'; see 'regroup --help'", *words);
+            explain_unknown_option(*words);
             return NULL;
         }
         words++;
@@ -128,13 +211,20 @@ static void print_option_help(const struct option_spec *option)
     if (option->letter)
         form = text_format("%s, %s", option->letter, option->name);
     form = text_format("%s %s", form.text, option->value ? option->value : "");
-    printf("  %-22s%s\n", form.text, option->help);
+    printf("  %-24s  %s\n", form.text, option->help);
+}
+
+static void print_section(const char *title, uint64_t bits)
+{
+    if (bits != 0)
+        printf("\n%s:\n", title);
+    for (enum cli_option i = 0; i < OPTION_COUNT; i++)
+        if (option_is_in(bits, i))
+            print_option_help(&options[i]);
 }
 
 void arguments_print_help(uint64_t allowed)
 {
-    printf("\nOptions:\n");
-    for (enum cli_option i = 0; i < OPTION_COUNT; i++)
-        if (option_is_in(allowed, i))
-            print_option_help(&options[i]);
+    print_section("Options", allowed & ~TORCHRUN_OPTIONS);
+    print_section("Options of torchrun", allowed & TORCHRUN_OPTIONS);
 }

@@ -1,4 +1,5 @@
-/* The command line. Options are never abbreviated, so a new one cannot change what a script means. */
+/* The command line. Options are never abbreviated, so a new one cannot change what a script means. As in
+ * torchrun, an underscore may stand for a hyphen inside a name. */
 #ifndef CLIENT_CLI_ARGUMENTS_H
 #define CLIENT_CLI_ARGUMENTS_H
 
@@ -25,6 +26,7 @@ enum cli_option {
     OPTION_PORT,
     OPTION_START_TIMEOUT,
     OPTION_RESULT_DIR,
+    OPTION_LOG_DIR,
     OPTION_WATCH,
     OPTION_ALL,
     OPTION_GROUP,
@@ -43,11 +45,38 @@ enum cli_option {
     OPTION_SOCKET,
     OPTION_HELP,
     OPTION_VERSION,
+
+    /* From here on they are torchrun's. */
+    OPTION_NPROC_PER_NODE,
+    OPTION_NNODES,
+    OPTION_STANDALONE,
+    OPTION_RDZV_ENDPOINT,
+    OPTION_RDZV_ID,
+    OPTION_RDZV_BACKEND,
+    OPTION_RDZV_CONF,
+    OPTION_MASTER_ADDR,
+    OPTION_MASTER_PORT,
+    OPTION_LOCAL_ADDR,
+    OPTION_MODULE,
+    OPTION_NO_PYTHON,
+    OPTION_RUN_PATH,
+    OPTION_ROLE,
+    OPTION_SHUTDOWN_TIMEOUT,
+    OPTION_SIGNALS_TO_HANDLE,
+    OPTION_TEE,
+    OPTION_REDIRECTS,
+    OPTION_LOCAL_RANKS_FILTER,
+    OPTION_LOG_LINE_PREFIX_TEMPLATE,
+    OPTION_NUMA_BINDING,
+    OPTION_EVENT_LOG_HANDLER,
+    OPTION_MONITOR_INTERVAL,
+    OPTION_START_METHOD,
     OPTION_COUNT
 };
 
 #define OPTION_BIT(name) (1ULL << OPTION_##name)
-_Static_assert(OPTION_COUNT <= 64, "a set of options is a uint64_t");
+#define TORCHRUN_OPTIONS (OPTION_BIT(COUNT) - OPTION_BIT(NPROC_PER_NODE))
+_Static_assert(OPTION_COUNT < 64, "a set of options is a uint64_t");
 
 enum { SETTINGS_MAX = 64, OPERANDS_MAX = 3 };
 
@@ -65,6 +94,15 @@ struct option_spec {
     const char *value;  /* what the help calls its value; NULL for a switch */
     const char *help;
 };
+
+/* An option of torchrun's that would make the job differ from what the user has asked for. */
+struct refused_option {
+    const char *name;
+    const char *advice;
+};
+
+/* Ends with a NULL name. */
+extern const struct refused_option refused_options[];
 
 const struct option_spec *option_spec(enum cli_option option);
 

@@ -1,6 +1,7 @@
 /* Small parsers that several commands share. */
 #include "client/cli/input.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,6 +32,18 @@ bool parse_member_id(const char *text, uint32_t *id)
     if (!number_parse(text, UINT32_MAX, &number))
         return print_error("'%.200s' is not a member's id, which is a number from 0", text);
     *id = (uint32_t)number;
+    return true;
+}
+
+bool parse_count(const char *option, const char *text, uint32_t min, uint32_t max, uint32_t *count)
+{
+    if (!text)
+        return true;
+    uint64_t number;
+    if (!number_parse(text, max, &number) || number < min)
+        return print_error("%s takes a number from %" PRIu32 " to %" PRIu32 ", not '%s'", option, min, max,
+                           text);
+    *count = (uint32_t)number;
     return true;
 }
 

@@ -12,6 +12,10 @@ bool check_node_name(const char *name);
 /* Prints an error unless the text is a number that fits. */
 bool parse_member_id(const char *text, uint32_t *id);
 
+/* Prints an error unless the option's text is a number from min to max. Leaves the count as it is if the
+ * text is NULL. */
+bool parse_count(const char *option, const char *text, uint32_t min, uint32_t max, uint32_t *count);
+
 /* NULL if the variable is unset or empty. */
 const char *getenv_nonempty(const char *name);
 

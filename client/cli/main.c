@@ -22,13 +22,13 @@ static const struct cli_command commands[] = {
      events_command},
     {"why", "GROUP MEMBER [OPTION]...", "Explain a member's exclusion and the recovery from it", 2,
      COMMON_OPTIONS, why_command},
-    {"run", "-n N [OPTION]... -- PROGRAM [ARGUMENT]...", "Start a group's members, here or across nodes",
+    {"run", "[OPTION]... [--] PROGRAM [ARGUMENT]...", "Start a group's members, here or across nodes",
      TAKES_PROGRAM,
      COMMON_OPTIONS | OPTION_BIT(SIZE) | OPTION_BIT(NAME) | OPTION_BIT(MIN_SIZE) | OPTION_BIT(GRACE) |
          OPTION_BIT(MAX_SIZE) | OPTION_BIT(UNIT) | OPTION_BIT(SPARES) | OPTION_BIT(RESPAWN) |
          OPTION_BIT(MAX_RESTARTS) | OPTION_BIT(PRIVATE) | OPTION_BIT(SET) | OPTION_BIT(RECONNECT) |
          OPTION_BIT(HOSTS) | OPTION_BIT(NODE_RANK) | OPTION_BIT(KEY_FILE) | OPTION_BIT(PORT) |
-         OPTION_BIT(START_TIMEOUT) | OPTION_BIT(RESULT_DIR),
+         OPTION_BIT(START_TIMEOUT) | OPTION_BIT(RESULT_DIR) | OPTION_BIT(LOG_DIR) | TORCHRUN_OPTIONS,
      run_command},
     {"evict", "GROUP MEMBER [OPTION]...", "Remove a member from its group", 2,
      COMMON_OPTIONS | OPTION_BIT(NOW), evict_command},

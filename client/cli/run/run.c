@@ -19,6 +19,7 @@
 #include "client/cli/run/config/daemon_choice.h"
 #include "client/cli/run/config/job_key.h"
 #include "client/cli/run/config/run_config.h"
+#include "client/cli/run/config/torchrun_variables.h"
 #include "client/cli/run/output/result_file.h"
 #include "client/cli/run/process/guard.h"
 #include "client/cli/run/supervisor/supervisor.h"
@@ -68,13 +69,23 @@ static int run_configured_job(const struct cli_arguments *arguments, struct run_
     return code;
 }
 
-int run_command(const struct cli_arguments *arguments)
+int run_command(const struct cli_arguments *given)
 {
+    guard_exit_on_stop_signals();
+    struct cli_arguments arguments = *given;
+    if (!torchrun_take_variables(&arguments))
+        return CODE_USAGE;
     struct run_config config;
     int code = CODE_USAGE;
-    if (run_config_from_arguments(arguments, &config) && daemon_check_options(arguments) &&
+    if (run_config_from_arguments(&arguments, &config) && daemon_check_options(&arguments) &&
         result_check_folder(&config))
-        code = run_configured_job(arguments, &config);
+        code = CODE_OK;
+    if (code == CODE_OK && config.task_map.is_from_meeting) {
+        print_error("several nodes need --hosts, or srun");
+        code = CODE_USAGE;
+    }
+    if (code == CODE_OK)
+        code = run_config_choose_store_port(&config) ? run_configured_job(&arguments, &config) : CODE_FAILED;
     run_config_free(&config);
     return code;
 }

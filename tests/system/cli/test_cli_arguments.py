@@ -23,7 +23,7 @@ def test_version(regroup):
 
 def test_every_command_and_option_is_in_the_manual(regroup):
     docs = ROOT / "docs/reference"
-    manual = "".join(path.read_text() for path in docs.glob("*.md") if path.stem in ("cli", "run"))
+    manual = "".join(path.read_text() for path in docs.glob("*.md") if path.stem in ("cli", "run", "torchrun"))
     commands = re.findall(r"^  ([a-z]+) ", regroup("--help").stdout, re.MULTILINE)
     assert " ".join(commands) == "status events why run evict nodes drain undrain keygen voter gpu doctor"
     for command in commands:
@@ -66,7 +66,6 @@ def test_every_command_and_option_is_in_the_manual(regroup):
         ("run -n 4 --unit 3 true", "-n must be a multiple of --unit 3"),
         ("run -n 4 --unit 2 --max-size 5 true", "--max-size must be a multiple of --unit 2"),
         ("run -n 4000 --spares 97 true", "--spares takes a number from 0 to 96"),
-        ("run -n 4 --min-size 2 --max-restarts 2 true", "--max-restarts needs --respawn"),
         ("run -n 4 --respawn --max-restarts 0 true", "exclude each other"),
         ("keygen", "keygen needs a file"),
         ("keygen /dev/null/key --add --retire", "exclude each other"),

@@ -87,6 +87,19 @@ static const char *take_brackets(struct hostlist_counter *counter, const char **
     return take_range(counter, counter->first_range);
 }
 
+static bool is_name_character(char character)
+{
+    return isalnum((unsigned char)character) || (character && strchr("._-:", character));
+}
+
+bool hostlist_name_is_valid(const char *name)
+{
+    size_t length = 0;
+    while (is_name_character(name[length]))
+        length++;
+    return length > 0 && length <= HOST_BYTES_MAX && !name[length];
+}
+
 static const char *take_pattern(struct hostlist_pattern *pattern, const char *at)
 {
     *pattern = (struct hostlist_pattern){.start = at};
@@ -99,7 +112,7 @@ static const char *take_pattern(struct hostlist_pattern *pattern, const char *at
             const char *error = take_brackets(&pattern->counters[pattern->counter_count++], &at);
             if (error)
                 return error;
-        } else if (!isalnum((unsigned char)*at) && !strchr("._-:", *at)) {
+        } else if (!is_name_character(*at)) {
             return "a name takes letters, digits and characters of ._-:";
         }
     }

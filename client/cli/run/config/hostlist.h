@@ -2,6 +2,7 @@
 #ifndef CLIENT_CLI_RUN_CONFIG_HOSTLIST_H
 #define CLIENT_CLI_RUN_CONFIG_HOSTLIST_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "proto/bounds.h"
@@ -17,5 +18,8 @@ struct hostlist {
  * either way. */
 const char *hostlist_parse(const char *text, struct hostlist *list);
 void hostlist_free(struct hostlist *list);
+
+/* Whether a list can hold that name or address. */
+bool hostlist_name_is_valid(const char *name);
 
 #endif

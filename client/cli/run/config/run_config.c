@@ -3,45 +3,49 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "client/cli/clock.h"
 #include "client/cli/errors.h"
 #include "client/cli/input.h"
+#include "client/cli/run/config/ports.h"
+#include "client/cli/run/config/program.h"
 #include "client/cli/run/config/task_discovery.h"
 #include "proto/text.h"
 
 enum {
-    TASK_SLOTS_MAX = 4096, /* founders and spares of one task */
     GRACE_DEFAULT_MS = 10000,
+    GRACE_TORCHRUN_MS = 30000, /* what a script has had there */
     NAME_STEM_BYTES_MAX = 64,
     RESTARTS_DEFAULT = 5,
     RESTARTS_MAX = 1000,
     START_TIMEOUT_DEFAULT_MS = 120000
 };
 
-/* Leaves the count as it is if the option is absent. */
-static bool parse_count(const char *option, const char *text, uint32_t min, uint32_t max, uint32_t *count)
+/* The sizes that --nproc-per-node and --nnodes stand for. */
+static bool take_sizes_by_node(uint32_t tasks, struct run_config *config)
 {
-    if (!text)
-        return true;
-    uint64_t number;
-    if (!number_parse(text, max, &number) || number < min)
-        return print_error("%s takes a number from %" PRIu32 " to %" PRIu32 ", not '%s'", option, min, max,
-                           text);
-    *count = (uint32_t)number;
+    const struct torchrun_options *torchrun = &config->torchrun;
+    uint32_t per_node = torchrun->per_node > 0 ? torchrun->per_node : 1;
+    if (per_node > MEMBERS_MAX / tasks)
+        return print_error("%" PRIu32 " nodes with %" PRIu32
+                           " members each are too many: a group has at most %d",
+                           tasks, per_node, MEMBERS_MAX);
+    config->size = tasks * per_node;
+    if (torchrun_is_elastic(torchrun))
+        config->min_size = torchrun->nodes_min * per_node;
     return true;
 }
 
-static bool parse_sizes(const char *const *values, struct run_config *config)
+static bool parse_sizes(const char *const *values, uint32_t tasks, struct run_config *config)
 {
-    uint32_t tasks = config->task_map.tasks;
     uint32_t most = MEMBERS_MAX;
     if (tasks < MEMBERS_MAX / TASK_SLOTS_MAX)
         most = tasks * TASK_SLOTS_MAX;
-    config->size = tasks; /* the default under srun */
-    if (!parse_count("-n", values[OPTION_SIZE], 1, most, &config->size) ||
+    if (!take_sizes_by_node(tasks, config) ||
+        !parse_count("-n", values[OPTION_SIZE], 1, most, &config->size) ||
         !parse_count("--min-size", values[OPTION_MIN_SIZE], 1, config->size, &config->min_size) ||
         !parse_count("--max-size", values[OPTION_MAX_SIZE], config->size, MEMBERS_MAX, &config->max_size) ||
         !parse_count("--unit", values[OPTION_UNIT], 1, config->size, &config->unit) ||
@@ -67,6 +71,9 @@ static bool parse_respawn(const char *const *values, struct run_config *config)
         return false;
     if (config->respawn && config->restarts_max == 0)
         return print_error("--respawn and --max-restarts 0 exclude each other");
+    /* There torchrun's restart brings a dead worker back, so the job is not to stay smaller here. */
+    if (torchrun_is_elastic(&config->torchrun) && config->restarts_max_is_given && config->restarts_max > 0)
+        config->respawn = true;
     return true;
 }
 
@@ -77,6 +84,16 @@ static bool parse_duration(const char *option, const char *text, uint64_t defaul
         return print_error("%s takes a duration such as 500ms, 30s or 5min, not '%s'", option, text);
     *duration_ms = (int64_t)ms;
     return true;
+}
+
+static bool parse_grace(const char *const *values, struct run_config *config)
+{
+    const struct torchrun_options *torchrun = &config->torchrun;
+    uint64_t default_ms = torchrun->is_used ? GRACE_TORCHRUN_MS : GRACE_DEFAULT_MS;
+    if (torchrun->has_shutdown_timeout)
+        default_ms = torchrun->shutdown_timeout_s * 1000ULL;
+    config->grace_is_given = values[OPTION_GRACE] || torchrun->has_shutdown_timeout;
+    return parse_duration("--grace", values[OPTION_GRACE], default_ms, &config->grace_ms);
 }
 
 static bool parse_port(const char *text, struct run_config *config)
@@ -102,19 +119,18 @@ static void make_name_stem(const char *program, char stem[NAME_STEM_BYTES_MAX + 
         *stem = '_';
 }
 
-static void make_default_name(struct run_config *config)
+static void make_default_name(char *const *words, struct run_config *config)
 {
     const struct task_map *map = &config->task_map;
     char stem[NAME_STEM_BYTES_MAX + 1];
-    make_name_stem(config->program[0], stem);
+    make_name_stem(words[0], stem);
     if (map->under_slurm) {
         snprintf(config->name, sizeof config->name, "%s-%" PRIu32 ".%" PRIu32, stem, map->slurm_job,
                  map->slurm_step);
     } else if (task_map_is_multi_task(map)) {
         /* Several tasks can only use what they all know, and the jobs of a sweep differ only in their
          * arguments. */
-        snprintf(config->name, sizeof config->name, "%s-%08" PRIx32, stem,
-                 task_map_job_digest(map, config->program));
+        snprintf(config->name, sizeof config->name, "%s-%08" PRIx32, stem, task_map_job_digest(map, words));
     } else {
         /* The pid tells runs apart, and the clock those in containers, which share pids. */
         snprintf(config->name, sizeof config->name, "%s-%d-%04x", stem, (int)getpid(),
@@ -122,39 +138,76 @@ static void make_default_name(struct run_config *config)
     }
 }
 
+static bool take_program(const struct cli_arguments *arguments, struct run_config *config)
+{
+    if (!arguments->program)
+        return print_error("run needs a program, as in: regroup run -n 4 -- ./train");
+    /* With neither -n nor srun to give a size, it can only be torchrun's line for one process. */
+    bool has_size = arguments->values[OPTION_SIZE] || config->task_map.under_slurm;
+    if (!has_size && program_is_python_script(arguments->program[0]))
+        config->torchrun.is_used = true;
+    if (!has_size && !config->torchrun.is_used)
+        return print_error("run needs a number of members, as in: regroup run -n 4 -- ./train");
+    config->program = program_command(arguments, config->torchrun.is_used);
+    return config->program != NULL;
+}
+
 bool run_config_from_arguments(const struct cli_arguments *arguments, struct run_config *config)
 {
     const char *const *values = arguments->values;
     *config = (struct run_config){
-        .program = arguments->program,
-        .grace_is_given = values[OPTION_GRACE] != NULL,
         .json = values[OPTION_JSON] != NULL,
         .result_dir = values[OPTION_RESULT_DIR],
+        .log_dir = values[OPTION_LOG_DIR],
+        .store_port_fd = -1,
         .settings = arguments->settings,
         .setting_count = arguments->setting_count,
     };
-    if (!discover_tasks(arguments, &config->task_map))
+    if (!torchrun_options_parse(arguments, &config->torchrun) ||
+        !discover_tasks(arguments, &config->torchrun, &config->task_map) || !take_program(arguments, config))
         return false;
-    if (!config->program)
-        return print_error("run needs a program, as in: regroup run -n 4 -- ./train");
-    if (!values[OPTION_SIZE] && !config->task_map.under_slurm)
-        return print_error("run needs a number of members, as in: regroup run -n 4 -- ./train");
 
     if (values[OPTION_NAME])
         snprintf(config->name, sizeof config->name, "%s", values[OPTION_NAME]);
     else
-        make_default_name(config);
-    return parse_sizes(values, config) && parse_respawn(values, config) &&
-           parse_duration("--grace", values[OPTION_GRACE], GRACE_DEFAULT_MS, &config->grace_ms) &&
+        make_default_name(arguments->program, config);
+    /* Wrong sizes are to show before the wait for the other nodes. */
+    uint32_t tasks = config->task_map.is_from_meeting ? config->torchrun.nodes_max : config->task_map.tasks;
+    return parse_sizes(values, tasks, config) && parse_respawn(values, config) &&
+           parse_grace(values, config) &&
            parse_duration("--start-timeout", values[OPTION_START_TIMEOUT], START_TIMEOUT_DEFAULT_MS,
                           &config->start_timeout_ms) &&
            parse_port(values[OPTION_PORT], config) && check_group_name(values[OPTION_NAME]) &&
            outage_init(&config->outage, arguments);
 }
 
+bool run_config_choose_store_port(struct run_config *config)
+{
+    const struct task_map *map = &config->task_map;
+    /* A meeting keeps --master-port for itself. */
+    if (config->torchrun.master_port != 0 && !map->is_from_meeting) {
+        config->store_port = config->torchrun.master_port;
+    } else if (task_map_is_multi_task(map)) {
+        config->store_port = task_map_store_port(config->port);
+    } else {
+        config->store_port_fd = port_reserve(&config->store_port);
+        if (config->store_port_fd < 0)
+            return print_error("cannot find a free port for MASTER_PORT: %m; give --master-port");
+    }
+    return true;
+}
+
+bool run_config_resize(const struct cli_arguments *arguments, struct run_config *config)
+{
+    return parse_sizes(arguments->values, config->task_map.tasks, config);
+}
+
 void run_config_free(struct run_config *config)
 {
     task_map_free(&config->task_map);
+    program_free(config->program);
+    if (config->store_port_fd >= 0)
+        close(config->store_port_fd);
 }
 
 uint32_t run_config_founders(const struct run_config *config)
@@ -176,6 +229,8 @@ uint32_t run_config_local_rank(const struct run_config *config, uint32_t slot)
 {
     const struct task_map *map = &config->task_map;
     uint32_t founders = run_config_founders(config);
+    if (map->tasks_are_nodes)
+        return slot;
     if (slot < founders)
         return map->own.local * founders + slot;
     /* The host's tasks take the numbers after its founders in turn, since they may have unequally many

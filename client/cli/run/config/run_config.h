@@ -10,12 +10,14 @@
 #include "client/cli/arguments.h"
 #include "client/cli/outage.h"
 #include "client/cli/run/config/task_map.h"
+#include "client/cli/run/config/torchrun_options.h"
 #include "proto/bounds.h"
 
 struct run_config {
     char **program;                /* with its arguments; ends with NULL */
     char name[NAME_BYTES_MAX + 1]; /* the group's */
     struct task_map task_map;
+    struct torchrun_options torchrun;
 
     /* These count over all tasks. */
     uint32_t size;
@@ -33,6 +35,10 @@ struct run_config {
     const char *log_dir;    /* for the members' output, or NULL */
     char socket[PATH_MAX];  /* the daemon's, whichever that is */
 
+    /* MASTER_PORT, where the rank 0 of a program that never calls regroup listens. */
+    uint16_t store_port;
+    int store_port_fd; /* keeps other jobs from being given that port; or -1 */
+
     /* For a private daemon. */
     char private_folder[PATH_MAX]; /* empty with any other daemon */
     const char *const *settings;   /* each --set */
@@ -42,9 +48,16 @@ struct run_config {
     char secret_source[PATH_MAX]; /* the file or the variable that the key's secret came from, for errors */
 };
 
-/* Fills in all but what daemon_choose does. Prints what is wrong. Call run_config_free either way. */
+/* Fills in all but the store's port, and what a meeting and daemon_choose do. Prints what is wrong. Call
+ * run_config_free either way. */
 bool run_config_from_arguments(const struct cli_arguments *arguments, struct run_config *config);
 void run_config_free(struct run_config *config);
+
+/* Prints an error. */
+bool run_config_choose_store_port(struct run_config *config);
+
+/* Works out the sizes again, once a meeting has given the task map. Prints what is wrong. */
+bool run_config_resize(const struct cli_arguments *arguments, struct run_config *config);
 
 /* How many founders this task starts. Each task has an equal share, with consecutive ids. */
 uint32_t run_config_founders(const struct run_config *config);
@@ -53,7 +66,8 @@ uint32_t run_config_founders(const struct run_config *config);
  * is started in its place. The founders' slots come first. */
 uint32_t run_config_slots(const struct run_config *config);
 
-/* Numbers a host's slots: the founders of all its tasks, and then their spares. */
+/* Numbers a host's slots: the founders of all its tasks, and then their spares. Where tasks count as nodes,
+ * each numbers its own. */
 uint32_t run_config_local_rank(const struct run_config *config, uint32_t slot);
 
 bool run_config_is_multi_task(const struct run_config *config);

@@ -17,7 +17,7 @@
 #include "client/cli/run/config/own_host.h"
 #include "proto/text.h"
 
-#define ALONE_ADVICE "--hosts localhost runs a job on this node alone"
+#define ALONE_ADVICE "--standalone runs a job on this node alone"
 #define SLURM_SPECIAL_STEPS 0xfffffff0U /* from here on: a batch script, or the shell of salloc */
 
 /* The name of the first variable that is set, else of the first. Slurm has two names for several of them. */
@@ -232,6 +232,10 @@ static bool check_other_launchers(const struct task_map *map)
     for (size_t i = 0; i < sizeof launchers / sizeof *launchers; i++) {
         if (!getenv_nonempty(launchers[i].rank_variable))
             continue;
+        /* A member has these from its own 'regroup run', and may start a job of its own. */
+        bool is_member = getenv_nonempty("REGROUP_MEMBER") || getenv_nonempty("REGROUP_NEWCOMER");
+        if (is_member && strcmp(launchers[i].name, "torchrun") == 0)
+            continue;
         uint32_t size = variable_number_or(launchers[i].size_variable, 1);
         uint32_t rank = variable_number_or(launchers[i].rank_variable, size);
         bool matches_map = size == map->tasks && rank == map->rank;
@@ -265,32 +269,86 @@ static bool check_slurm_allocation(void)
                        nodes);
 }
 
-bool discover_tasks(const struct cli_arguments *arguments, struct task_map *map)
+uint32_t discover_slurm_tasks(uint32_t *own)
+{
+    *own = variable_number_or("SLURM_PROCID", 0);
+    if (!is_slurm_step())
+        return 0;
+    return variable_number_or(either("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"), 0);
+}
+
+/* A host list says who the nodes are, and so does srun, unless the user has named where they meet. */
+static bool needs_meeting(const char *hosts, const struct torchrun_options *torchrun)
+{
+    if (hosts || torchrun->nodes_max <= 1)
+        return false;
+    uint32_t own;
+    return torchrun->meeting.is_named || discover_slurm_tasks(&own) <= 1;
+}
+
+static bool check_node_count(const struct torchrun_options *torchrun, const struct task_map *map)
+{
+    if (torchrun->nodes_max == 0 || (map->tasks >= torchrun->nodes_min && map->tasks <= torchrun->nodes_max))
+        return true;
+    if (map->under_slurm)
+        return print_error("--nnodes does not allow the %" PRIu32
+                           " tasks that srun has started; start one on "
+                           "each node, or leave --nnodes out",
+                           map->tasks);
+    return print_error("--nnodes does not allow the %" PRIu32 " of --hosts; leave --nnodes out", map->tasks);
+}
+
+/* For a job that has no list of its nodes. torchrun's lines for one node often say --node-rank 0. */
+static bool check_lone_node_rank(const char *text, const struct torchrun_options *torchrun)
+{
+    if (!text || (torchrun->is_used && strcmp(text, "0") == 0))
+        return true;
+    if (torchrun->is_used)
+        return print_error("--node-rank is %s, and the job has one node; give --nnodes", text);
+    return print_error("--node-rank needs --hosts, or --nnodes and --master-addr");
+}
+
+static bool take_listed_tasks(const struct cli_arguments *arguments, const struct torchrun_options *torchrun,
+                              struct task_map *map)
 {
     const char *hosts = arguments->values[OPTION_HOSTS];
     const char *node_rank = arguments->values[OPTION_NODE_RANK];
-    *map = (struct task_map){.tasks = 1};
     if (hosts && !take_hosts_option(hosts, &map->hosts))
         return false;
-    if (node_rank && !hosts)
-        return print_error("--node-rank needs --hosts");
     /* This is how the user asks for a job on this node alone, whatever started it. */
     if (map->hosts.count == 1 && strcmp(map->hosts.names[0], "localhost") == 0)
         return take_node_rank(node_rank, map);
 
-    uint32_t slurm_tasks = 1;
-    if (is_slurm_step()) {
-        const char *name = either("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS");
-        slurm_tasks = variable_number_or(name, 0);
-        if (slurm_tasks == 0)
-            return refuse_variable(name, "it must be a number above 0");
-    }
+    uint32_t own;
+    uint32_t slurm_tasks = discover_slurm_tasks(&own);
+    if (is_slurm_step() && slurm_tasks == 0)
+        return refuse_variable(either("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"), "it must be a number above 0");
     bool is_valid;
     if (slurm_tasks > 1)
         is_valid = take_slurm_step(map, slurm_tasks) && check_slurm_node_rank(node_rank, map);
     else if (hosts)
         is_valid = take_node_rank(node_rank, map);
     else
-        is_valid = check_slurm_allocation();
+        is_valid = check_lone_node_rank(node_rank, torchrun) && check_slurm_allocation();
     return is_valid && check_other_launchers(map);
+}
+
+bool discover_tasks(const struct cli_arguments *arguments, const struct torchrun_options *torchrun,
+                    struct task_map *map)
+{
+    const char *const *values = arguments->values;
+    *map = (struct task_map){.tasks = 1, .tasks_are_nodes = torchrun->per_node > 0};
+    /* In these two cases the user has said what the job is, so whatever else has started it does not count.
+     */
+    if (values[OPTION_STANDALONE])
+        return true;
+    if (torchrun->nodes_max == 1 && !values[OPTION_HOSTS])
+        return check_lone_node_rank(values[OPTION_NODE_RANK], torchrun);
+
+    if (needs_meeting(values[OPTION_HOSTS], torchrun)) {
+        map->is_from_meeting = true;
+        map->tasks_are_nodes = true;
+        return true;
+    }
+    return take_listed_tasks(arguments, torchrun, map) && check_node_count(torchrun, map);
 }

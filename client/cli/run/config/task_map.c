@@ -128,12 +128,24 @@ uint16_t task_map_default_port(const struct task_map *map, const char *group)
     return PORT_FIRST + HOST_VOTERS_MAX * (number % PORT_BLOCKS);
 }
 
+uint16_t task_map_store_port(uint16_t voters_port)
+{
+    /* One for each block, just below the blocks. */
+    return PORT_FIRST - PORT_BLOCKS + voters_port / HOST_VOTERS_MAX % PORT_BLOCKS;
+}
+
+const char *task_map_host_address(const struct task_map *map, uint32_t host)
+{
+    if (map->hosts.count <= 1)
+        return "127.0.0.1";
+    assert(host < map->hosts.count);
+    return map->hosts.names[host];
+}
+
 struct task_voter_address task_map_voter_address(const struct task_map *map, struct task_id task,
                                                  uint16_t port)
 {
-    const char *host = map->hosts.names[task.host];
-    if (map->hosts.count == 1)
-        host = "127.0.0.1";
+    const char *host = task_map_host_address(map, task.host);
     unsigned task_port = port + task.local;
     bool is_ipv6 = strchr(host, ':') != NULL;
     struct task_voter_address address;

@@ -10,6 +10,7 @@
 #include "client/cli/run/config/hostlist.h"
 
 enum {
+    TASK_SLOTS_MAX = 4096, /* founders and spares of one task */
     JOB_VOTERS_MAX = 5,
     HOST_VOTERS_MAX = 3, /* and so the ports that a job may need on one host */
 };
@@ -25,6 +26,9 @@ struct task_map {
     uint32_t tasks;        /* how many there are in all */
     uint32_t rank;         /* this task's number among them */
     struct task_id own;
+
+    bool tasks_are_nodes; /* as under torchrun, even those that share a host number their members from 0 */
+    bool is_from_meeting; /* until that has been held, the map has only this task */
 
     bool under_slurm; /* srun has started several tasks; the numbers below are 0 otherwise */
     uint32_t slurm_job, slurm_step;
@@ -63,6 +67,12 @@ uint32_t task_map_job_digest(const struct task_map *map, char *const *program);
 
 /* A voter listens on this plus its number among its host's tasks. */
 uint16_t task_map_default_port(const struct task_map *map, const char *group);
+
+/* For the MASTER_PORT of tasks that have not met. Jobs whose voters' ports differ get different ones. */
+uint16_t task_map_store_port(uint16_t voters_port);
+
+/* The name or address by which every task reaches that host. */
+const char *task_map_host_address(const struct task_map *map, uint32_t host);
 
 /* "gpu01:20000", "[fd00::1]:20000" */
 struct task_voter_address task_map_voter_address(const struct task_map *map, struct task_id task,

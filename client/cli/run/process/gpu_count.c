@@ -9,7 +9,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { COUNT_MAX = 255 }; /* it travels as an exit code */
+#include "client/cli/clock.h"
+
+enum {
+    COUNT_MAX = 255, /* it travels as an exit code */
+    AWAIT_PAUSE_US = 5000,
+};
 
 /* The driver may see fewer still: it stops at the first entry that names no GPU. */
 static int most_visible(void)
@@ -58,7 +63,8 @@ pid_t gpu_count_start(int guard_fd)
         return child;
 
     /* If the child got stuck in the driver, it would keep whoever reads these waiting. */
-    close(guard_fd);
+    if (guard_fd >= 0)
+        close(guard_fd);
     close(STDOUT_FILENO);
     close(STDERR_FILENO);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -68,4 +74,23 @@ pid_t gpu_count_start(int guard_fd)
 uint32_t gpu_count_from(int wait_status)
 {
     return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0;
+}
+
+bool gpu_count_await(uint32_t *count)
+{
+    *count = 0;
+    pid_t child = gpu_count_start(-1);
+    if (child == 0)
+        return true;
+    int64_t deadline_ms = clock_now_ms() + GPU_COUNT_WAIT_MS;
+    int wait_status = 0;
+    while (waitpid(child, &wait_status, WNOHANG) == 0) {
+        if (clock_now_ms() >= deadline_ms) {
+            kill(child, SIGKILL); /* and no wait, since it may be stuck in the driver */
+            return false;
+        }
+        usleep(AWAIT_PAUSE_US);
+    }
+    *count = gpu_count_from(wait_status);
+    return true;
 }

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "client/cli/errors.h"
 #include "client/cli/exit_code.h"
@@ -35,6 +36,24 @@ void guard_block_signals(void)
     for (int number = 1; number < NSIG; number++)
         if (sigismember(&blocked, number) == 1)
             signal(number, SIG_DFL);
+}
+
+static void exit_for_signal(int number)
+{
+    _exit(CODE_SIGNAL_BASE + number);
+}
+
+void guard_exit_on_stop_signals(void)
+{
+    guard_block_signals();
+    sigset_t stopping = taken_signals();
+    for (int number = 1; number < NSIG; number++) {
+        if (sigismember(&stopping, number) == 1 && number != SIGCHLD && signal_asks_to_stop(number))
+            signal(number, exit_for_signal);
+        else
+            sigdelset(&stopping, number);
+    }
+    sigprocmask(SIG_UNBLOCK, &stopping, NULL);
 }
 
 /* The guard is a subreaper, so it may have other children to reap on the way. */

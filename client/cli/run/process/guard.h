@@ -11,6 +11,10 @@
 
 #include <sys/types.h>
 
+/* For the waits before anything has been started or made: a signal that asks to stop ends the process at
+ * once, even inside a lookup of a name. guard_block_signals ends that. */
+void guard_exit_on_stop_signals(void);
+
 /* Call it before the fork: both processes then take signals only when they ask for them. */
 void guard_block_signals(void);
 
