@@ -75,6 +75,7 @@ struct page {
     struct futex_event wakeup; /* either side wakes the application's threads with it */
     struct call_log calls;     /* the collectives of the open round */
     _Atomic uint32_t allows_restart; /* its program has called regroup_allow_restart */
+    _Atomic uint32_t begun_epoch;    /* the latest view in which its program began a round */
 };
 
 static inline bool commit_state_is_fenced(struct commit_state commit_state)

@@ -9,6 +9,7 @@
 void member_view_mark_shown(struct member *member)
 {
     member->view.shown_epoch = member->view.current->epoch;
+    member->page->begun_epoch = member->view.shown_epoch;
 }
 
 void member_view_forget(struct member *member)

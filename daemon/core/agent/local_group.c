@@ -71,8 +71,9 @@ struct page *local_member_page(const struct local_member *member)
     return member->session->page;
 }
 
-void local_member_note_restart(const struct local_member *member)
+void local_member_read_page(struct local_member *member)
 {
+    member->begun_epoch = local_member_page(member)->begun_epoch;
     if (local_member_page(member)->allows_restart)
         member->group->allows_restart = true;
 }

@@ -50,6 +50,7 @@ struct local_member {
     uint32_t beats;             /* its heartbeat counter, as last read from its page */
     uint64_t heard_us;          /* its silence, or its absence, counts from here */
     uint64_t layout;            /* as last read from its page */
+    uint32_t begun_epoch;       /* likewise */
     uint32_t declaration_count; /* of its layout, since the last tick */
 
     struct local_member_in_view in_view;
@@ -125,7 +126,7 @@ void local_member_destroy(struct local_member *member);
 /* For a member that is connected. */
 struct page *local_member_page(const struct local_member *member);
 
-/* Likewise. If its page allows a restart, the group remembers that beyond the member's life. */
-void local_member_note_restart(const struct local_member *member);
+/* Likewise. Copies from the page what must still be known once the member is dead. */
+void local_member_read_page(struct local_member *member);
 
 #endif

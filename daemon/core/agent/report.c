@@ -41,7 +41,7 @@ static bool answers_fence(const struct agent *agent, const struct local_group *g
 static void refresh_from_page(const struct agent *agent, struct local_member *member)
 {
     member->layout = local_member_page(member)->layout;
-    local_member_note_restart(member);
+    local_member_read_page(member);
     bool is_building = !member->in_view.has_built && !member->in_view.is_fenced;
     if (is_building && build_is_slow(agent, member->group))
         build_read_status(member);
@@ -50,10 +50,10 @@ static void refresh_from_page(const struct agent *agent, struct local_member *me
 /* The result points into the member's record. */
 static Rg__MemberReport describe_member(struct local_member *member)
 {
-    Rg__MemberReport report =
-        *MESSAGE(MemberReport, member_report, .id = member->id, .rule = member->accusation.rule,
-                 .evidence = member->accusation.evidence, .build_note = member->in_view.build_note,
-                 .voted = member->in_view.voted.rounds, .layout = member->layout);
+    Rg__MemberReport report = *MESSAGE(
+        MemberReport, member_report, .id = member->id, .rule = member->accusation.rule,
+        .evidence = member->accusation.evidence, .build_note = member->in_view.build_note,
+        .voted = member->in_view.voted.rounds, .layout = member->layout, .begun_epoch = member->begun_epoch);
     member_progress_write(&member->in_view.progress, &report);
     if (accusation_is_silent(member))
         report.limit = &member->accusation.limit;

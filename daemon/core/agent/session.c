@@ -115,7 +115,7 @@ static void end_and_tell_coordinator(struct agent *agent, struct session *sessio
 
     struct local_member *member = session->member;
     if (member)
-        local_member_note_restart(member); /* its message about that may lie unread */
+        local_member_read_page(member);
     forwarding_withdraw(agent, session);
     session_end(session);
     if (member) {

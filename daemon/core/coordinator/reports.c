@@ -43,6 +43,8 @@ static bool receive_member_events(struct group_state *group, const struct group_
         accusations_receive(group, (size_t)rank, reported); /* it has died, left or fallen silent */
         group_fence_note_member(member, reported);          /* how far the fence found it to have come */
         voting_note_member_vote(member, reported->voted);
+        if (reported->begun_epoch == group->epoch)
+            member->is_at_work = true;
         if (reported->quiesce_reply)
             group_quiesce_note_reply(group, member, reported->quiesce_reply);
         if (note_declaration(member, reported))

@@ -92,7 +92,7 @@ static void record_view(struct history *history, const Rg__View *view, int64_t t
         event.rule = departure->rule;
         event.detail = departure->evidence;
         event.limit = departure->limit;
-        event.before_sync = departure->before_sync;
+        event.was_at_work = departure->was_at_work;
         history_append(history, &event);
     }
     for (size_t rank = 0; rank < view->n_members; rank++) {

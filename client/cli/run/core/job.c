@@ -3,13 +3,18 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "client/cli/clock.h"
 #include "client/cli/errors.h"
 #include "client/cli/output/describe.h"
 #include "client/cli/run/config/task_map.h"
+#include "client/cli/run/core/notes.h"
+#include "client/cli/run/core/remaining_tasks.h"
 #include "client/cli/run/core/respawn.h"
 #include "proto/transitions.h"
+
+enum { GRACE_WITH_CHECKPOINTS_MS = 120000 };
 
 /* The daemon decides the order of the events, and may drop some. Somebody may also form a new group of the
  * same name before this task has ended. So the only impossible move is back to the start. */
@@ -28,7 +33,7 @@ static void set_group_state(struct run_job *job, enum job_group_state state)
     job->group = state;
 }
 
-void job_init(struct run_job *job, const struct run_config *config)
+static void begin_start(struct run_job *job, const struct run_config *config)
 {
     uint32_t founders = run_config_founders(config);
     *job = (struct run_job){
@@ -52,10 +57,54 @@ void job_init(struct run_job *job, const struct run_config *config)
     }
 }
 
-void job_free(struct run_job *job)
+void job_init(struct run_job *job, const struct run_config *config)
+{
+    begin_start(job, config);
+    job->launch = config;
+    roster_init(&job->roster, &config->task_map);
+}
+
+static void free_start(struct run_job *job)
 {
     last_step_free(&job->last_step);
     free(job->processes);
+    remaining_config_free(job->remaining);
+}
+
+void job_free(struct run_job *job)
+{
+    free_start(job);
+    roster_free(&job->roster);
+}
+
+void job_start_again(struct run_job *job)
+{
+    assert(!job->stop_signal);
+    struct run_job old = *job;
+    struct run_config *remaining = remaining_config_create(old.launch, &old.roster);
+    begin_start(job, remaining ? remaining : old.launch);
+    job->launch = old.launch;
+    job->remaining = remaining;
+    job->restarts = old.restarts + 1;
+    job->past = old.past;
+    job->past.restarts_used = old.roster.verdict_count;
+    deaths_note_restart(&job->past.deaths);
+    job->roster = old.roster;
+    roster_start_again(&job->roster);
+
+    job->daemon_lost = old.daemon_lost;
+    job->gpu_count = old.gpu_count;
+    if (old.gpu_state == GPUS_COUNTING)
+        job->gpu_state = GPUS_COUNTING;
+    free_start(&old);
+}
+
+int64_t job_grace_ms(const struct run_job *job)
+{
+    /* Such a job writes a checkpoint before it exits. */
+    if (job->past.is_restartable && !job->config->grace_is_given)
+        return GRACE_WITH_CHECKPOINTS_MS;
+    return job->config->grace_ms;
 }
 
 uint32_t job_add_newcomer(struct run_job *job, uint32_t slot, uint32_t local_rank, uint32_t restarts)
@@ -99,19 +148,65 @@ bool job_is_going_on(const struct run_job *job)
     return job->group == GROUP_FORMED && job->stop == STOP_NONE && !job->daemon_lost;
 }
 
+struct fixed_text job_describe_loss(const struct run_job *job)
+{
+    const struct job_process *process = job_find_by_id(job, job->loss.member);
+    if (process && process->excluded_by == RG__RULE__RULE_DIED && process->wait_status != 0)
+        return job_process_describe_exit(process);
+    return job->loss.cause;
+}
+
+static void note_loss(struct job_loss *loss, const Rg__Event *event)
+{
+    loss->epoch = event->epoch;
+    if (event->rule == RG__RULE__RULE_NODE_LOST || event->rule == RG__RULE__RULE_DRAINED ||
+        event->rule == RG__RULE__RULE_GPU_FAULT)
+        loss->is_of_hardware = true;
+    if (loss->cause_is_reason)
+        return;
+    loss->member = event->member->id;
+    loss->cause = deaths_describe_exclusion(event);
+    loss->cause_is_reason = event->rule == RG__RULE__RULE_GAVE_UP;
+}
+
+static void note_failure(struct run_job *job, const Rg__Event *event)
+{
+    job->group_failed = true;
+    job->failure_is_final = event->is_final;
+    job->group_failure = text_format("the group %s", describe_event(event).text);
+    /* The daemon may know only that too few are left. */
+    if (job->loss.cause_is_reason && !event->is_final && !strstr(event->detail, "gave itself up"))
+        job->group_failure = text_format("%s; %s", job->group_failure.text, job->loss.cause.text);
+}
+
+/* Only a job that gets further than it has ever been earns its restarts back. */
+static void note_step(struct job_past *past, uint64_t step)
+{
+    if (step <= past->furthest_step)
+        return;
+    past->furthest_step = step;
+    past->restarts_used = 0;
+}
+
 static void note_departure(struct run_job *job, const Rg__Event *event, bool is_local)
 {
+    if (event->kind != RG__EVENT__KIND__LEFT)
+        note_loss(&job->loss, event);
     bool called_leave = event->rule == RG__RULE__RULE_LEFT;
     if (called_leave)
         job->any_finished = true;
 
     struct job_process *process = job_find_by_id(job, event->member->id);
+    if (process)
+        respawn_note_departure(job, process);
     if (!process) {
         /* With several tasks, the member may well be that of another task on this node. */
         if (called_leave && is_local && !run_config_is_multi_task(job->config))
             job->unmatched_leavers++;
     } else if (event->kind == RG__EVENT__KIND__EXCLUDED) {
         process->excluded_by = event->rule;
+        process->death_step = event->step;
+        process->death_epoch = deaths_need_exit(event) ? event->epoch : 0;
     } else if (event->kind == RG__EVENT__KIND__REMOVED || event->rule == RG__RULE__RULE_ENDED) {
         /* A newcomer that the others left before it had the state has neither finished nor failed. */
         process->removed_by = event->rule;
@@ -122,10 +217,23 @@ static void note_departure(struct run_job *job, const Rg__Event *event, bool is_
 
 void job_note_event(struct run_job *job, const Rg__Event *event, bool is_local)
 {
+    if (event->kind == RG__EVENT__KIND__TASK) {
+        if (event->note && run_config_is_multi_task(job->config))
+            notes_receive(job, event->note);
+        return;
+    }
+    /* Its step is only that of the view, which may be long past. */
+    if (event->kind == RG__EVENT__KIND__RESTARTABLE) {
+        job->past.is_restartable = true;
+        return;
+    }
+    note_step(&job->past, event->step);
+    deaths_note_event(&job->past.deaths, event);
     last_step_note(&job->last_step, event);
     switch (event->kind) {
     case RG__EVENT__KIND__FORMED:
         set_group_state(job, GROUP_FORMED);
+        job->group_size = event->size;
         break;
     case RG__EVENT__KIND__JOINED:
         job->any_admitted = true;
@@ -137,14 +245,17 @@ void job_note_event(struct run_job *job, const Rg__Event *event, bool is_local)
     case RG__EVENT__KIND__REBUILDING:
     case RG__EVENT__KIND__RECOVERED:
         job->may_be_ending = false;
+        job->group_size = event->size;
+        job->loss = (struct job_loss){0};
+        if (event->kind == RG__EVENT__KIND__RECOVERED)
+            roster_note_recovery(&job->roster);
         break;
     case RG__EVENT__KIND__ENDED:
         set_group_state(job, GROUP_OVER);
         break;
     case RG__EVENT__KIND__FAILED:
         set_group_state(job, GROUP_OVER);
-        job->group_failed = true;
-        job->group_failure = text_format("the group %s", describe_event(event).text);
+        note_failure(job, event);
         break;
     default:
         break;
@@ -153,9 +264,10 @@ void job_note_event(struct run_job *job, const Rg__Event *event, bool is_local)
         note_departure(job, event, is_local);
 }
 
-void job_note_admission(struct job_process *process, uint32_t id)
+void job_note_admission(const struct run_job *job, struct job_process *process, uint32_t id)
 {
     process->id = id;
+    process->furthest_at_admission = job->past.furthest_step;
     process->excluded_by = RG__RULE__RULE_NONE;
     process->removed_by = RG__RULE__RULE_NONE;
     respawn_note_admission(process);

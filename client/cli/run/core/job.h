@@ -18,6 +18,8 @@
 #include "client/cli/run/config/run_config.h"
 #include "client/cli/run/core/job_process.h"
 #include "client/cli/run/core/last_step.h"
+#include "client/cli/run/core/repeated_deaths.h"
+#include "client/cli/run/core/roster.h"
 
 #define NO_PROCESS UINT32_MAX
 
@@ -64,9 +66,51 @@ static inline struct job_outcome make_outcome(int code, struct fixed_text reason
     return (struct job_outcome){.code = code, .reason = reason};
 }
 
+/* What a job keeps from one start to the next. */
+struct job_past {
+    bool is_restartable;    /* a member has called regroup_allow_restart */
+    bool notes_are_refused; /* by a daemon that is too old to pass them between tasks */
+    uint64_t furthest_step; /* that the group has come to in any start */
+    uint32_t restarts_used; /* of the whole job, since it last got further than that */
+    struct repeated_deaths deaths;
+};
+
+/* The group's latest loss, unless it has been rebuilt since. */
+struct job_loss {
+    uint32_t epoch; /* 0 if there is none */
+    uint32_t member;
+    struct fixed_text cause;
+    bool cause_is_reason;   /* that a member gave up with, which no later loss replaces */
+    bool is_of_hardware;    /* a node or a GPU has gone since the group was last rebuilt */
+    bool wait_is_announced; /* shortage.c */
+};
+
+/* restart.c: how this task has ended the start, and its wait for the verdict. */
+struct start_ending {
+    Rg__TaskNote__Kind kind; /* UNKNOWN, which is 0, until then */
+    struct fixed_text reason;
+    int64_t waiting_since_ms;
+    bool knows_of_failure; /* of any task */
+    int64_t proposal_ms;   /* when it is this task's turn to propose a verdict, or NEVER */
+};
+
+/* notes.c: what this task last told the others of its progress. */
+struct told_progress {
+    Rg__TaskNote__Kind kind;
+    int64_t pause_ms, again_ms; /* until it is repeated, if need be */
+};
+
+/* job_start_again keeps the first part, and begins the rest afresh. */
 struct run_job {
-    const struct run_config *config;
-    uint32_t restarts; /* how often the whole job has been started again */
+    const struct run_config *launch; /* what was asked for, which the daemons and the result files go by */
+    struct run_config *remaining;    /* the same without the tasks that are lost; NULL if none is */
+    const struct run_config *config; /* whichever of those two this start runs with */
+    uint32_t restarts;               /* how often the whole job has been started again */
+    struct job_past past;
+    struct task_roster roster;
+
+    struct start_ending ending;
+    struct told_progress told;
 
     struct job_process *processes; /* in the order of their start, so the founders come first, by id */
     uint32_t process_count;
@@ -83,10 +127,13 @@ struct run_job {
     enum job_size_rule size_rule;
     bool group_failed;
     struct fixed_text group_failure; /* why it did */
-    bool any_admitted;               /* a newcomer has joined */
-    bool any_left;                   /* there was an event of the kind "left" */
-    bool any_finished;               /* a member has called regroup_leave, and so has run to its end */
-    bool may_be_ending;              /* a member has left, and the rest have not been seen to go on */
+    bool failure_is_final;           /* its cause would only come back */
+    uint32_t group_size;             /* as of its latest rebuild */
+    struct job_loss loss;
+    bool any_admitted;  /* a newcomer has joined */
+    bool any_left;      /* there was an event of the kind "left" */
+    bool any_finished;  /* a member has called regroup_leave, and so has run to its end */
+    bool may_be_ending; /* a member has left, and the rest have not been seen to go on */
     struct last_step last_step;
     bool daemon_lost; /* it has been given up, so no more events come */
 
@@ -111,6 +158,15 @@ struct run_job {
 void job_init(struct run_job *job, const struct run_config *config);
 void job_free(struct run_job *job);
 
+/* After a verdict to restart that includes this task: as job_init, for the next start. */
+void job_start_again(struct run_job *job);
+
+/* The time from a failure of the group, or a request to stop, until SIGKILL. */
+int64_t job_grace_ms(const struct run_job *job);
+
+/* Of job->loss, with the process's exit if that is this task's and says more. */
+struct fixed_text job_describe_loss(const struct run_job *job);
+
 /* Returns the index of a newcomer that is about to be started. Pointers to processes do not
  * outlast the call. */
 uint32_t job_add_newcomer(struct run_job *job, uint32_t slot, uint32_t local_rank, uint32_t restarts);
@@ -128,7 +184,7 @@ bool job_is_going_on(const struct run_job *job);
 void job_note_event(struct run_job *job, const Rg__Event *event, bool is_local);
 
 /* The process has got this id. It may have had another before, and may have exited since. */
-void job_note_admission(struct job_process *process, uint32_t id);
+void job_note_admission(const struct run_job *job, struct job_process *process, uint32_t id);
 
 /* The process has been reaped, or could not be started. */
 void job_note_exit(struct run_job *job, uint32_t index, int wait_status);

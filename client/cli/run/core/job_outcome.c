@@ -1,6 +1,8 @@
 /* The rules for the exit code of 'regroup run'. */
 #include "client/cli/run/core/job_outcome.h"
 
+#include <sys/param.h>
+
 #include "client/cli/exit_code.h"
 #include "client/cli/output/describe.h"
 #include "client/cli/output/fixed_text.h"
@@ -13,6 +15,7 @@ struct job_process_counts {
     uint32_t members;       /* those that have had an id */
     uint32_t finished;      /* of the members */
     uint32_t removed;       /* of the members, by plan */
+    uint32_t admitted;      /* of the members: those that were no founders */
     uint32_t spares;        /* those that were never seen to be admitted */
     uint32_t failed_spares; /* of the spares */
 };
@@ -29,6 +32,8 @@ static struct job_process_counts count_processes(const struct run_job *job)
             continue;
         }
         counts.members++;
+        if (process->newcomer)
+            counts.admitted++;
         if (job_process_has_finished(process))
             counts.finished++;
         if (process->removed_by)
@@ -99,14 +104,18 @@ static struct fixed_text describe_unexcused(const struct run_job *job, const str
     return text_format("%s%s", job_process_describe_exit(process).text, context);
 }
 
-static struct fixed_text describe_success(struct job_process_counts counts)
+static struct fixed_text describe_success(const struct run_job *job, struct job_process_counts counts)
 {
     if (counts.finished == counts.members)
         return text_format("%s finished", describe_member_count(counts.members).text);
     struct fixed_text summary = text_format("%u of %u members finished", counts.finished, counts.members);
     uint32_t lost = counts.members - counts.finished - counts.removed;
-    if (lost > 0)
-        summary = text_format("%s; the group went on without %u", summary.text, lost);
+    /* A group that is whole again may have had its newcomers from other tasks. */
+    uint32_t replaced = job->group_size >= job->config->size ? lost : MIN(lost, counts.admitted);
+    if (replaced > 0)
+        summary = text_format("%s; %u lost and replaced", summary.text, replaced);
+    if (lost > replaced)
+        summary = text_format("%s; the group went on without %u", summary.text, lost - replaced);
     if (counts.removed > 0)
         summary = text_format("%s; %u removed by plan", summary.text, counts.removed);
     return summary;
@@ -141,5 +150,5 @@ struct job_outcome job_outcome_of(const struct run_job *job)
         return make_outcome(CODE_FAILED, text_format("a newcomer failed after it had left the group"));
     if (counts.finished == 0 && !job->any_finished)
         return make_outcome(CODE_FAILED, text_format("no member finished"));
-    return make_outcome(CODE_OK, describe_success(counts));
+    return make_outcome(CODE_OK, describe_success(job, counts));
 }

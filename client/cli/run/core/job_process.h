@@ -31,7 +31,7 @@ enum respawn_state {
 struct job_process {
     uint32_t slot;       /* see run_config_slots */
     uint32_t local_rank; /* its LOCAL_RANK, by which it picks a GPU */
-    uint32_t restarts;   /* how many processes its slot has had before it */
+    uint32_t restarts;   /* that its slot has used up, since the job last got further with a member in it */
     uint32_t newcomer;   /* the number in its label, as in "+1", unique over all tasks; 0 for a founder */
     pid_t pid;           /* 0 until it has been started */
 
@@ -40,10 +40,13 @@ struct job_process {
     int wait_status; /* in PROCESS_EXITED; 0 before */
 
     /* What the group's events have said of it. They may come before or after its exit. */
-    uint32_t id;          /* its latest in the group, or NO_ID */
-    Rg__Rule excluded_by; /* RULE_NONE, which is 0, unless it was excluded for a failure */
-    Rg__Rule removed_by;  /* likewise for a removal by plan */
-    bool has_left;        /* it has called regroup_leave */
+    uint32_t id;                    /* its latest in the group, or NO_ID */
+    Rg__Rule excluded_by;           /* RULE_NONE, which is 0, unless it was excluded for a failure */
+    Rg__Rule removed_by;            /* likewise for a removal by plan */
+    bool has_left;                  /* it has called regroup_leave */
+    uint64_t furthest_at_admission; /* the job's furthest step when it became a member */
+    uint32_t death_epoch; /* that excluded it, while its exit has yet to show whether it crashed; else 0 */
+    uint64_t death_step;  /* with death_epoch */
 
     enum respawn_state respawn;
     int64_t respawn_ms; /* in RESPAWN_PAUSING */

@@ -50,7 +50,7 @@ static bool start_grace(struct run_job *job, int64_t now_ms)
     if (job->stop != STOP_NONE)
         return false;
     set_stop_state(job, STOP_GRACE);
-    job->stop_deadline_ms = now_ms + job->config->grace_ms;
+    job->stop_deadline_ms = now_ms + job_grace_ms(job);
     return true;
 }
 
@@ -60,7 +60,7 @@ static struct job_action ask_to_stop(struct run_job *job, int number, const char
     struct job_action action = {.signal = number};
     if (start_grace(job, now_ms))
         action.notice = text_format("%s: stopping the members, by force after %s", why,
-                                    duration_format(job->config->grace_ms).text);
+                                    duration_format(job_grace_ms(job)).text);
     return action;
 }
 
@@ -230,6 +230,9 @@ struct job_action job_review(struct run_job *job, int64_t now_ms)
         return no_action;
     }
 
+    if (roster_leaves_out_own_task(&job->roster))
+        return kill_now(job, "the job has been started again without this task", now_ms);
+
     bool any_active = count_running(job, job_process_is_active) > 0;
     bool any_spare = count_running(job, job_process_is_spare) > 0;
     bool only_excluded = !any_active && !any_spare && !awaits_replacement(job);
@@ -258,6 +261,6 @@ int64_t job_wait_deadline_ms(const struct run_job *job)
     if (job->stop_signal_repeated)
         return 0;
     if (job->stop_signal)
-        return job->stop_signal_ms + job->config->grace_ms;
+        return job->stop_signal_ms + job_grace_ms(job);
     return NEVER;
 }

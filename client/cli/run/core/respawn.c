@@ -42,14 +42,14 @@ static void set_size_rule(struct run_job *job, enum job_size_rule rule)
     job->size_rule = rule;
 }
 
-static bool is_enabled(const struct run_job *job)
+bool respawn_is_enabled(const struct run_job *job)
 {
     return job->config->restarts_max > 0 && (job->config->respawn || job->size_rule == SIZE_FIXED);
 }
 
 bool respawn_is_wanted(const struct run_job *job)
 {
-    return is_enabled(job) && job_is_going_on(job);
+    return respawn_is_enabled(job) && job_is_going_on(job);
 }
 
 static bool is_lost(const struct run_job *job, const struct job_process *process)
@@ -95,13 +95,21 @@ void respawn_note_admission(struct job_process *process)
         set_respawn_state(process, RESPAWN_NONE);
 }
 
+/* That the rest got further is not enough, or a replacement that can never start would be tried for ever. */
+void respawn_note_departure(const struct run_job *job, struct job_process *process)
+{
+    if (job->past.furthest_step > process->furthest_at_admission)
+        process->restarts = 0;
+}
+
 bool respawn_is_owed(const struct run_job *job, const struct job_process *process)
 {
     bool has_restarts_left = process->restarts < job->config->restarts_max;
-    return is_enabled(job) && is_lost(job, process) && has_restarts_left && process->respawn != RESPAWN_DONE;
+    return respawn_is_enabled(job) && is_lost(job, process) && has_restarts_left &&
+           process->respawn != RESPAWN_DONE;
 }
 
-static int64_t pause_ms(uint32_t restarts)
+int64_t respawn_pause_ms(uint32_t restarts)
 {
     int64_t ms = RESPAWN_PAUSE_MS_MIN;
     for (uint32_t i = 0; i < restarts; i++)
@@ -139,7 +147,7 @@ static struct respawn_action kill_for_gpu(const struct run_job *job, struct job_
 static struct respawn_action begin_pause(const struct run_job *job, struct job_process *process,
                                          int64_t now_ms)
 {
-    int64_t ms = pause_ms(process->restarts);
+    int64_t ms = respawn_pause_ms(process->restarts);
     set_respawn_state(process, RESPAWN_PAUSING);
     process->respawn_ms = now_ms + ms;
     struct respawn_action action = wait_until(process->respawn_ms);
@@ -163,7 +171,7 @@ static struct respawn_action give_up_on_slot(const struct run_job *job, struct j
 struct respawn_action respawn_review(const struct run_job *job, struct job_process *process, int64_t now_ms)
 {
     /* A GPU goes to the restarts first, and to a spare once they are used up. */
-    bool gets_no_restart = !is_enabled(job) || process->respawn == RESPAWN_EXHAUSTED;
+    bool gets_no_restart = !respawn_is_enabled(job) || process->respawn == RESPAWN_EXHAUSTED;
     if (gets_no_restart && gpus_spare_awaits(job, process))
         return kill_for_gpu(job, process, "give its GPU to a spare", now_ms);
 

@@ -31,6 +31,9 @@ uint32_t respawn_add_replacement(struct run_job *job, uint32_t index);
 /* The process is a member again, so it is neither to be killed nor, while it runs, to be replaced. */
 void respawn_note_admission(struct job_process *process);
 
+/* The process is out of the group. If the job got further with it, its slot has all its restarts again. */
+void respawn_note_departure(const struct run_job *job, struct job_process *process);
+
 /* Whether the process is lost, and another is yet to be started in its place. */
 bool respawn_is_owed(const struct run_job *job, const struct job_process *process);
 
@@ -38,8 +41,12 @@ bool respawn_is_owed(const struct run_job *job, const struct job_process *proces
 bool respawn_needs_size_check(const struct run_job *job);
 void respawn_note_size(struct run_job *job, const Rg__GroupStatus *group);
 
-/* Whether lost processes are started again: with --respawn or in a group that cannot shrink, and only until
- * the group is over or the job is stopping. */
+/* Before a start that follows so many in vain. */
+int64_t respawn_pause_ms(uint32_t restarts);
+
+/* Whether lost processes are started again: with --respawn or in a group that cannot shrink. That is wanted
+ * only until the group is over or the job is stopping. */
+bool respawn_is_enabled(const struct run_job *job);
 bool respawn_is_wanted(const struct run_job *job);
 
 #endif

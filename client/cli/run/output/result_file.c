@@ -40,6 +40,12 @@ void result_mark_unfinished(const struct run_config *config)
         print_error("cannot write %s: %m", path.text);
 }
 
+void result_clear_unfinished(const struct run_config *config)
+{
+    if (config->result_dir)
+        unlink(path_of(config, UNFINISHED).text);
+}
+
 void result_write(const struct run_config *config, int code)
 {
     if (!config->result_dir)
@@ -51,5 +57,5 @@ void result_write(const struct run_config *config, int code)
     if (!file || fclose(file) != 0)
         print_error("cannot write %s: %m", path.text);
     if (code == CODE_OK)
-        unlink(path_of(config, UNFINISHED).text);
+        result_clear_unfinished(config);
 }

@@ -13,6 +13,9 @@ bool result_check_folder(const struct run_config *config);
  * unless the task succeeds. */
 void result_mark_unfinished(const struct run_config *config);
 
+/* For when the job is started again. */
+void result_clear_unfinished(const struct run_config *config);
+
 /* Writes the exit code into a file that is named by the task's rank. */
 void result_write(const struct run_config *config, int code);
 

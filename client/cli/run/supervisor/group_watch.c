@@ -115,11 +115,13 @@ struct job_outcome watch_open(struct group_watch *watch)
         return make_outcome(
             CODE_FAILED, text_format("the name %s is already in use; choose another --name", config->name));
 
-    /* Skips the events of earlier groups of this name. */
+    /* Skips the events of earlier groups of this name. A private daemon has none, and may have the notes of a
+     * quicker task. */
     const Rg__Events *latest = query_events(&watch->questions, events_after(config->name, UINT64_MAX));
     if (!latest)
         return unreachable_outcome(&watch->questions);
-    watch->handled_sequence = latest->next;
+    if (!run_config_has_private_daemon(config))
+        watch->handled_sequence = latest->next;
     snprintf(watch->node, sizeof watch->node, "%s", watch->questions.node);
 
     if (!querier_open(&watch->events, config->socket) || !ask_for_next_events(watch))
@@ -191,7 +193,8 @@ static void handle_event(struct group_watch *watch, const Rg__Event *event)
 {
     struct run_job *job = watch->job;
     const Rg__Member *member = event->member;
-    report_event(watch->report, event);
+    if (event->kind != RG__EVENT__KIND__TASK) /* whatever follows from a note is reported by itself */
+        report_event(watch->report, event);
     job_note_event(job, event, member && is_local(watch, member));
     if (!member)
         return;
@@ -199,15 +202,23 @@ static void handle_event(struct group_watch *watch, const Rg__Event *event)
     /* Tasks with private daemons need no such mark, since they tell each other how they ended. */
     bool own_member_left = event->rule == RG__RULE__RULE_LEFT && job_find_by_id(job, member->id);
     if (own_member_left && !run_config_has_private_daemon(job->config))
-        result_mark_unfinished(job->config);
+        result_mark_unfinished(job->launch);
 
     if (event->kind == RG__EVENT__KIND__JOINED) {
         struct job_process *process = watch_find_process(watch, member);
         if (process) {
             report_admission(watch->report, process, member->id);
-            job_note_admission(process, member->id);
+            job_note_admission(job, process, member->id);
         }
     }
+}
+
+/* The events after a verdict to restart belong to the next start, and wait until the job is set up for that.
+ */
+static bool is_between_starts(const struct group_watch *watch)
+{
+    const struct task_roster *roster = &watch->job->roster;
+    return roster->verdict == VERDICT_RESTART && !roster_leaves_out_own_task(roster);
 }
 
 static void handle_page(struct group_watch *watch, const Rg__Events *page)
@@ -215,12 +226,14 @@ static void handle_page(struct group_watch *watch, const Rg__Events *page)
     if (page->lost)
         report_notice(watch->report, "some events may be missing: the daemon keeps only its latest");
     report_choose_reporting_task(watch->report, page);
-    for (size_t i = 0; i < page->n_events; i++) {
+    for (size_t i = 0; i < page->n_events && !is_between_starts(watch); i++) {
         if (page->events[i]->sequence <= watch->handled_sequence)
             continue; /* the other connection brought it */
-        handle_event(watch, page->events[i]);
+        watch->handled_sequence = page->events[i]->sequence;
+        if (!roster_leaves_out_own_task(&watch->job->roster))
+            handle_event(watch, page->events[i]);
     }
-    if (page->next > watch->handled_sequence)
+    if (page->next > watch->handled_sequence && !is_between_starts(watch))
         watch->handled_sequence = page->next;
 }
 
@@ -271,7 +284,7 @@ void watch_catch_up(struct group_watch *watch)
             return;
         }
         handle_page(watch, page);
-    } while (page->more);
+    } while (page->more && !is_between_starts(watch));
 }
 
 const Rg__GroupStatus *watch_status(struct group_watch *watch)

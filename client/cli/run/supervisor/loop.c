@@ -51,8 +51,23 @@ void loop_free(struct run_supervisor *self)
 {
     free(self->sources);
     members_free(&self->members);
+    task_status_free(&self->task_status);
     report_free(&self->report);
     job_free(&self->job);
+}
+
+void loop_start_again(struct run_supervisor *self)
+{
+    /* The supervisor's own limit has been raised since. */
+    struct rlimit open_files = self->members.open_files;
+    members_free(&self->members);
+    members_init(&self->members, self->job.config);
+    self->members.open_files = open_files;
+
+    free(self->sources);
+    self->sources = allocated(calloc(count_sources(self), sizeof *self->sources));
+    self->next_output = 0;
+    task_status_start_again(&self->task_status);
 }
 
 bool loop_guard_is_alive(const struct run_supervisor *self)

@@ -30,15 +30,21 @@ struct run_supervisor {
     struct pollfd *sources; /* see enum loop_source */
     size_t next_output;     /* the first to be read, so that each gets its turn behind a slow reader */
 
-    int64_t status_check_ms; /* the earliest time for the next forming or ending check */
-    int64_t size_check_ms;   /* likewise for the size check */
-    pid_t gpu_counter;       /* the child of gpu_count.h; 0 if there is none, or it has been reaped */
+    int64_t status_check_ms;         /* the earliest time for the next forming or ending check */
+    int64_t size_check_ms;           /* likewise for the size check */
+    int64_t shortage_check_ms;       /* and for the shortage check */
+    uint32_t reported_death_changes; /* the count at which the daemon was last told of repeated deaths */
+    bool has_undead_processes;       /* some have outlived SIGKILL */
+    pid_t gpu_counter;               /* the child of gpu_count.h; 0 if there is none, or it has been reaped */
     int64_t gpu_count_deadline_ms;
 };
 
 /* The supervisor must stay where it is until loop_free. */
 void loop_init(struct run_supervisor *self, const struct run_config *config, int guard_fd);
 void loop_free(struct run_supervisor *self);
+
+/* Call it after job_start_again. */
+void loop_start_again(struct run_supervisor *self);
 
 /* The guard dies only if it is killed. The job is then cleaned up at once. */
 bool loop_guard_is_alive(const struct run_supervisor *self);

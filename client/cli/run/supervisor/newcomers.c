@@ -27,7 +27,9 @@ void newcomers_count_gpus(struct run_supervisor *self)
 {
     const struct run_config *config = self->job.config;
     bool has_spares = run_config_slots(config) > run_config_founders(config);
-    if (!has_spares && config->restarts_max == 0)
+    bool may_shrink = config->min_size > 0 && config->min_size < config->size;
+    bool may_replace = config->restarts_max > 0 && (config->respawn || !may_shrink);
+    if (!has_spares && !may_replace)
         return;
     self->gpu_counter = gpu_count_start(self->guard_fd);
     if (self->gpu_counter == 0)

@@ -1,5 +1,6 @@
 /* The course of a job, from the bottom of this file up: reach a daemon, start the members, supervise them
- * until they are gone, read the last events, agree on the outcome with the other tasks, and clean up. */
+ * until they are gone, read the last events, perhaps start them again, agree on the outcome with the other
+ * tasks, and clean up. */
 #include "client/cli/run/supervisor/supervisor.h"
 
 #include <signal.h>
@@ -19,9 +20,11 @@
 #include "client/cli/run/output/report.h"
 #include "client/cli/run/process/members.h"
 #include "client/cli/run/process/private_daemon.h"
+#include "client/cli/run/supervisor/doom.h"
 #include "client/cli/run/supervisor/group_watch.h"
 #include "client/cli/run/supervisor/loop.h"
 #include "client/cli/run/supervisor/newcomers.h"
+#include "client/cli/run/supervisor/next_start.h"
 #include "client/cli/run/supervisor/task_barriers.h"
 #include "client/cli/run/supervisor/task_status.h"
 
@@ -71,6 +74,7 @@ static void await_members(struct run_supervisor *self)
         int64_t deadline_ms = tasks_check_for_gone(self);
         deadline_ms = earlier(deadline_ms, check_status(self));
         deadline_ms = earlier(deadline_ms, newcomers_tick(self));
+        deadline_ms = earlier(deadline_ms, doom_tick(self));
         loop_apply(self, job_review(job, clock_now_ms()));
         if (job->stop == STOP_GAVE_UP || !has_members_to_supervise(job))
             return;
@@ -95,8 +99,10 @@ static void await_last_output(struct run_supervisor *self)
 
 static void end_members(struct run_supervisor *self)
 {
-    if (!members_kill_all(&self->members))
+    if (!members_kill_all(&self->members)) {
+        self->has_undead_processes = true;
         report_notice(&self->report, "some of the job's processes are still there after SIGKILL");
+    }
     members_close_output(&self->members, &self->report);
 }
 
@@ -137,10 +143,9 @@ static void await_last_event(struct run_supervisor *self)
     }
 }
 
-/* Returns this task's outcome. */
+/* One start of the job. Returns this task's outcome. */
 static struct job_outcome run_members(struct run_supervisor *self)
 {
-    report_job(&self->report);
     struct job_outcome start = members_start_founders(&self->members, &self->report, &self->job);
     if (start.code == CODE_OK)
         start = newcomers_start_first(self);
@@ -156,6 +161,15 @@ static struct job_outcome run_members(struct run_supervisor *self)
         await_last_event(self);
     }
     return job_outcome_of(&self->job);
+}
+
+static struct job_outcome run_starts(struct run_supervisor *self)
+{
+    report_job(&self->report);
+    struct job_outcome outcome = run_members(self);
+    while (next_start_await(self, &outcome))
+        outcome = run_members(self);
+    return outcome;
 }
 
 /* In a session of its own the supervisor gets no signal that is meant for the user's process group. As a
@@ -201,7 +215,7 @@ int supervise(const struct run_config *config, int guard_fd)
     loop_init(&self, config, guard_fd);
     struct job_outcome outcome = prepare(&self);
     if (outcome.code == CODE_OK)
-        outcome = run_members(&self);
+        outcome = run_starts(&self);
     newcomers_stop_counting(&self);
     watch_close(&self.watch);
 

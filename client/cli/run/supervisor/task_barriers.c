@@ -11,7 +11,9 @@
 #include "client/cli/run/core/job_outcome.h"
 #include "client/cli/run/core/job_stopping.h"
 #include "client/cli/run/core/respawn.h"
+#include "client/cli/run/core/restart.h"
 #include "client/cli/run/output/report.h"
+#include "client/cli/run/supervisor/doom.h"
 #include "client/cli/run/supervisor/group_watch.h"
 #include "client/cli/run/supervisor/task_status.h"
 #include "proto/text.h"
@@ -74,18 +76,45 @@ struct job_outcome tasks_await_cluster(struct run_supervisor *self)
     return OUTCOME_OK;
 }
 
+/* is_failure: it fails even a program that never joins, which may well finish one node at a time. */
+static void note_gone(struct run_supervisor *self, struct fixed_text why, bool is_failure)
+{
+    bool founders_wait = watch_founders_wait(&self->watch);
+    if ((founders_wait || is_failure) && !watch_is_in_outage(&self->watch))
+        loop_apply(self, job_note_task_gone(&self->job, why.text, clock_now_ms()));
+}
+
+/* In a job that can be started again, a task stays after its members have ended, and tells of that in a note.
+ */
+static void check_notes_for_gone(struct run_supervisor *self, bool has_answer)
+{
+    const struct task_roster *roster = &self->job.roster;
+    if (*roster->failure.text)
+        note_gone(self, roster->failure, true);
+    else if (*roster->signal.text)
+        note_gone(self, roster->signal, true);
+    else if (has_answer && roster->any_succeeded)
+        note_gone(self, text_format("another task ended before the group formed"), false);
+    else if (has_answer && !run_config_has_own_cluster(self->job.launch) &&
+             task_status_misses_a_task(&self->task_status))
+        note_gone(self, text_format("a node was lost before the group formed"), true);
+}
+
 int64_t tasks_check_for_gone(struct run_supervisor *self)
 {
     struct run_job *job = &self->job;
     struct task_status *status = &self->task_status;
     bool is_forming = job->group == GROUP_UNFORMED && job->stop == STOP_NONE && !job->daemon_lost;
-    if (!run_config_has_own_cluster(job->config) || !is_forming)
+    bool may_restart = restart_is_enabled(job);
+    bool can_tell = may_restart || run_config_has_private_daemon(job->config);
+    if (!run_config_is_multi_task(job->config) || !is_forming || !can_tell)
         return NEVER;
-    if (task_status_take_result(status) == TASK_QUERY_ANSWERED && *status->gone_reason.text) {
-        /* A program that never joins may well finish one node at a time. */
-        bool founders_wait = watch_founders_wait(&self->watch);
-        if ((founders_wait || status->gone_by_failure) && !watch_is_in_outage(&self->watch))
-            loop_apply(self, job_note_task_gone(job, status->gone_reason.text, clock_now_ms()));
+    bool has_answer = task_status_take_result(status) == TASK_QUERY_ANSWERED;
+    if (may_restart)
+        check_notes_for_gone(self, has_answer);
+    if (has_answer && *status->gone_reason.text && job->stop == STOP_NONE) {
+        bool awaits_verdict = may_restart && job->roster.verdict == VERDICT_OPEN;
+        note_gone(self, status->gone_reason, status->gone_by_failure || awaits_verdict);
     }
     return task_status_tick(status);
 }
@@ -106,7 +135,8 @@ bool tasks_await_group(struct run_supervisor *self)
     while (group_may_be_running(self) && loop_may_wait(self)) {
         if (respawn_needs_size_check(job))
             return false;
-        loop_run_once(self, job_wait_deadline_ms(job));
+        int64_t deadline_ms = doom_tick(self);
+        loop_run_once(self, earlier(deadline_ms, job_wait_deadline_ms(job)));
     }
     /* A task that cannot wait for the group's end still lets its daemon report the deaths, or the others
      * would wait out restart_grace. */
@@ -194,7 +224,7 @@ static struct job_outcome combine_outcomes(const struct run_supervisor *self, st
 
 struct job_outcome tasks_exchange_outcomes(struct run_supervisor *self, struct job_outcome own)
 {
-    const struct run_config *config = self->job.config;
+    const struct run_config *config = self->job.launch;
     bool has_cluster =
         run_config_has_own_cluster(config) && self->task_status.arrived >= config->task_map.tasks;
     if (!has_cluster || !loop_guard_is_alive(self))

@@ -8,10 +8,13 @@
 #include <string.h>
 
 #include "client/cli/clock.h"
+#include "client/cli/errors.h"
 #include "client/cli/exit_code.h"
 #include "client/cli/input.h"
+#include "client/cli/run/config/own_host.h"
 #include "client/cli/run/config/task_map.h"
 #include "client/cli/run/core/job_outcome.h"
+#include "proto/text.h"
 #include "proto/transitions.h"
 
 /* A reason is an optional INFORMED_PREFIX, and then SUCCESS_TEXT or FAILURE_PREFIX with "CODE: why". Users
@@ -31,7 +34,21 @@ struct task_publication {
 
 void task_status_init(struct task_status *status, const struct run_job *job)
 {
-    *status = (struct task_status){.job = job, .querier = {.channel.fd = -1, .path = job->config->socket}};
+    *status = (struct task_status){.job = job, .querier = {.channel.fd = -1, .path = job->launch->socket}};
+    status->is_away = allocated(calloc(job->roster.seat_count, sizeof *status->is_away));
+}
+
+void task_status_free(struct task_status *status)
+{
+    free(status->is_away);
+}
+
+void task_status_start_again(struct task_status *status)
+{
+    status->result = TASK_QUERY_NONE;
+    status->failure = OUTCOME_OK;
+    status->gone_reason = NO_TEXT;
+    status->gone_by_failure = false;
 }
 
 void task_status_close(struct task_status *status)
@@ -48,7 +65,7 @@ static void end_query(struct task_status *status, enum task_query_result result)
 {
     status->result = result;
     status->is_asking = false;
-    status->due_ms = clock_now_ms() + task_status_pause_ms(status->job->config);
+    status->due_ms = clock_now_ms() + task_status_pause_ms(status->job->launch);
     if (result == TASK_QUERY_FAILED)
         querier_close(&status->querier);
 }
@@ -86,6 +103,14 @@ enum task_query_result task_status_take_result(struct task_status *status)
     enum task_query_result result = status->result;
     status->result = TASK_QUERY_NONE;
     return result;
+}
+
+bool task_status_misses_a_task(const struct task_status *status)
+{
+    for (uint32_t seat = 0; seat < status->job->roster.seat_count; seat++)
+        if (status->is_away[seat] && roster_is_present(&status->job->roster, seat))
+            return true;
+    return false;
 }
 
 static int compare_with_node(const void *name, const void *node)
@@ -169,23 +194,26 @@ static void note_gone_reason(struct task_status *status, const char *node, struc
     }
 }
 
-static void note_node(struct task_status *status, const Rg__NodeStatus *node)
+static void note_node(struct task_status *status, uint32_t seat, const Rg__NodeStatus *node)
 {
     struct task_publication published = read_publication(node);
     bool is_lost = node->state == RG__NODE_STATUS__STATE__LOST;
     if (published.stage != TASK_INFORMED && !is_lost)
         status->uninformed++;
-    if (published.stage == TASK_RUNNING && !is_lost) {
+    status->is_away[seat] = published.stage != TASK_RUNNING || is_lost;
+    if (!status->is_away[seat]) {
         status->running++;
         return;
     }
+    if (status->job->roster.seats[seat].state == SEAT_EMPTY)
+        return;
     note_failure(status, node->name, published);
     note_gone_reason(status, node->name, published);
 }
 
 static void note_answer(struct task_status *status, const Rg__Nodes *nodes)
 {
-    const struct task_map *map = &status->job->config->task_map;
+    const struct task_map *map = &status->job->launch->task_map;
     status->arrived = (uint32_t)nodes->n_nodes;
     status->missing = describe_missing(map, nodes);
     status->own_stage = read_publication(find_node(nodes, map, map->own)).stage;
@@ -194,8 +222,41 @@ static void note_answer(struct task_status *status, const Rg__Nodes *nodes)
     status->failure = OUTCOME_OK;
     if (!status->gone_by_failure)
         status->gone_reason = NO_TEXT;
-    for (size_t i = 0; i < nodes->n_nodes; i++)
-        note_node(status, nodes->nodes[i]);
+    uint32_t seat = 0;
+    for (uint32_t host = 0; host < map->hosts.count; host++) {
+        for (uint32_t local = 0; local < map->host_tasks[host]; local++, seat++) {
+            const Rg__NodeStatus *node =
+                find_node(nodes, map, (struct task_id){.host = host, .local = local});
+            if (node)
+                note_node(status, seat, node);
+        }
+    }
+}
+
+static bool is_on_host(const Rg__NodeStatus *node, const char *host)
+{
+    char address[ADDRESS_BYTES_MAX];
+    uint16_t port;
+    return host_names_match(node->name, host) ||
+           (address_parse(node->address, address, &port) && host_names_match(address, host));
+}
+
+/* A shared cluster names its nodes as it likes, and shows nothing of a task but whether its node is lost. */
+static void note_lost_hosts(struct task_status *status, const Rg__Nodes *nodes)
+{
+    const struct task_map *map = &status->job->launch->task_map;
+    memset(status->is_away, 0, map->tasks * sizeof *status->is_away);
+    for (size_t i = 0; i < nodes->n_nodes; i++) {
+        if (nodes->nodes[i]->state != RG__NODE_STATUS__STATE__LOST)
+            continue;
+        for (uint32_t host = 0; host < map->hosts.count; host++) {
+            if (host == map->own.host || !is_on_host(nodes->nodes[i], map->hosts.names[host]))
+                continue;
+            uint32_t first_seat = roster_seat_of(map, (struct task_id){.host = host});
+            for (uint32_t local = 0; local < map->host_tasks[host]; local++)
+                status->is_away[first_seat + local] = true;
+        }
+    }
 }
 
 void task_status_read(struct task_status *status)
@@ -204,7 +265,10 @@ void task_status_read(struct task_status *status)
     const Rg__Nodes *nodes;
     enum channel_status received = query_nodes_finish(&status->querier, &nodes);
     if (received == CHANNEL_MESSAGE) {
-        note_answer(status, nodes);
+        if (run_config_has_own_cluster(status->job->launch))
+            note_answer(status, nodes);
+        else
+            note_lost_hosts(status, nodes);
         end_query(status, TASK_QUERY_ANSWERED);
     } else if (received != CHANNEL_EMPTY) {
         end_query(status, TASK_QUERY_FAILED);
@@ -224,7 +288,7 @@ void task_status_publish(struct task_status *status, const struct job_outcome *o
 {
     assert(TRANSITION_IS_ALLOWED(task_transitions, status->published, stage));
     status->published = stage;
-    const struct run_config *config = status->job->config;
+    const struct run_config *config = status->job->launch;
     const char *prefix = stage == TASK_INFORMED ? INFORMED_PREFIX : "";
     char reason[NOTE_BYTES_MAX];
     /* A task that only follows another's failure leaves the telling to that one. */

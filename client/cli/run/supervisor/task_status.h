@@ -40,6 +40,8 @@ struct task_status {
     enum task_stage own_stage;  /* this task's, as the others see it */
     struct job_outcome failure; /* unless its code is 0: the end of a task that fails the whole job */
 
+    bool *is_away; /* by seat: its node is lost, or it has published its end. Also with shared daemons */
+
     /* For a group that has yet to form: why one task is gone, as in "gpu02 gave up: ...", or empty. */
     struct fixed_text gone_reason;
     bool gone_by_failure; /* that reason is a failure, which no later answer replaces */
@@ -47,6 +49,10 @@ struct task_status {
 
 void task_status_init(struct task_status *status, const struct run_job *job);
 void task_status_close(struct task_status *status);
+void task_status_free(struct task_status *status);
+
+/* Forgets what was said of the last start. */
+void task_status_start_again(struct task_status *status);
 
 /* Between two queries. It grows with the job, since every task asks and each answer lists them all. */
 int64_t task_status_pause_ms(const struct run_config *config);
@@ -57,6 +63,9 @@ int64_t task_status_tick(struct task_status *status);
 /* To poll before task_status_read. It is -1 unless an answer is awaited. */
 int task_status_fd(const struct task_status *status);
 void task_status_read(struct task_status *status);
+
+/* Whether a task of this start is away. */
+bool task_status_misses_a_task(const struct task_status *status);
 
 /* TASK_QUERY_NONE if no query has ended since the last call. */
 enum task_query_result task_status_take_result(struct task_status *status);

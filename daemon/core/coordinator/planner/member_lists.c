@@ -14,7 +14,7 @@
 static void add_departure(struct view_draft *draft, size_t rank, Rg__Departure *departure)
 {
     departure->member = draft->view->members[rank];
-    departure->before_sync = departure->member->lacks_state && !draft->reports->synced;
+    departure->was_at_work = draft->reports->members[rank].is_at_work;
     draft->next.departed[draft->next.n_departed++] = message_clone(&departure->base);
     if (!departure->planned && departure->rule != RG__RULE__RULE_LEFT)
         draft->exclusion_count++;

@@ -1,0 +1,58 @@
+/* Each command has a connection of its own, since the daemon hangs up on one that it refuses. */
+#include "client/cli/run/supervisor/telling.h"
+
+#include "client/cli/clock.h"
+#include "client/cli/query.h"
+#include "proto/envelope.h"
+
+enum { COMMAND_TIMEOUT_MS = 2000 };
+
+/* Returns false only if the daemon refuses the command for good. */
+static bool send_command(struct run_supervisor *self, Rg__Query *command)
+{
+    if (self->watch.state != WATCH_FOLLOWING)
+        return true;
+    struct querier querier = {.channel.fd = -1, .path = self->job.launch->socket};
+    bool is_sent = querier_reopen(&querier) && query_command(&querier, command, COMMAND_TIMEOUT_MS);
+    bool is_refused = !is_sent && querier.failure == FAILURE_OF_REQUEST;
+    querier_close(&querier);
+    return !is_refused;
+}
+
+void tell_note(struct run_supervisor *self, struct note_draft *draft)
+{
+    struct run_job *job = &self->job;
+    if (!draft->kind || job->past.notes_are_refused)
+        return;
+    Rg__TaskNote note = notes_complete(job, draft);
+    if (!run_config_is_multi_task(job->config)) {
+        notes_receive(job, &note);
+        return;
+    }
+    Rg__Tell *tell = MESSAGE(Tell, tell, .group = (char *)job->config->name, .note = &note);
+    if (send_command(self, MESSAGE(Query, query, .body_case = RG__QUERY__BODY_TELL, .tell = tell)))
+        return;
+    job->past.notes_are_refused = true;
+    report_notice(&self->report, "the daemons are too old to start a job of several tasks again");
+}
+
+int64_t tell_news(struct run_supervisor *self)
+{
+    struct run_job *job = &self->job;
+    if (run_config_is_multi_task(job->config) && self->watch.state != WATCH_FOLLOWING)
+        return NEVER;
+    /* The crashes go first, since the verdict may depend on them. */
+    for (struct note_draft crash = notes_take_crash(job); crash.kind; crash = notes_take_crash(job))
+        tell_note(self, &crash);
+    struct note_draft progress = notes_take_progress(job, clock_now_ms());
+    tell_note(self, &progress);
+    return notes_progress_ms(job);
+}
+
+/* A daemon that is too old leaves the group to its timeouts. */
+void tell_failure(struct run_supervisor *self, Rg__FailGroup request)
+{
+    request.group = (char *)self->job.config->name;
+    send_command(self,
+                 MESSAGE(Query, query, .body_case = RG__QUERY__BODY_FAIL_GROUP, .fail_group = &request));
+}

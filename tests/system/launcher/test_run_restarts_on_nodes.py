@@ -1,0 +1,178 @@
+"""regroup run on several nodes: all tasks start a job again, or none does."""
+
+import os
+import signal
+
+import pytest
+from harness import cluster
+from harness.processes import BIN, wait_until
+from harness.resumers import STEPS, SUM, gate, kill_all, once, resumer, stop_at
+from harness.runs import shell
+from harness.sites import CALM, HASTY, Site
+
+SAVES = {"CHECKPOINT": "saved", "HOOK_FROM": 25}
+
+
+class Nodes:
+    """Hosts on which the tasks have private daemons, or find shared ones."""
+
+    def __init__(self, lab, size, kind, is_hasty=False):
+        self.cluster = None
+        self.settings = HASTY if is_hasty else CALM
+        if kind == "shared":
+            settings = cluster.HASTY if is_hasty else cluster.PATIENT
+            self.cluster = cluster.Cluster(lab, settings, voters=1, plain=size - 1)
+        elif size > 2:  # where the voters hold an election
+            self.settings = HASTY
+        self.site = Site(lab, size, self.cluster and self.cluster.network)
+
+    def start(self, node, size, program, *options, **env):
+        if not self.cluster:
+            return self.site.start_on_hosts(node, size, program, *self.settings, *options, **env)
+        hosts = ["--hosts", ",".join(each.name for each in self.cluster.nodes), "--node-rank", node]
+        daemon = ["--socket", self.cluster.nodes[node].socket]
+        return self.site.start(node, size, program, *hosts, *options, daemon=daemon, **env)
+
+    def start_all(self, *arguments, **env):
+        return [self.start(node, *arguments, **env) for node in range(len(self.site.hosts))]
+
+
+either_daemon = pytest.mark.parametrize("kind", ["private", "shared"])
+
+
+def await_step(tasks, step, each):
+    for task in tasks:
+        task.expect(each, text=f"waiting at {step}")
+
+
+def restarts_of(task):
+    return [(each["count"], each["size"], each["task"], each["tasks"]) for each in task.seen(type="restart")]
+
+
+@either_daemon
+def test_all_tasks_start_again_from_the_checkpoint(lab, kind):
+    tasks = Nodes(lab, 2, kind).start_all(4, resumer(stop_at(25)), **SAVES)
+    await_step(tasks, 25, 2)
+    kill_all(*tasks)
+    (lab.folder / "open-25").touch()
+    assert [task.summary(0)["finished"] for task in tasks] == [[0, 1], [2, 3]]
+    assert [restarts_of(task) for task in tasks] == [[(1, 4, 0, 2)], [(1, 4, 1, 2)]]
+    for task in tasks:
+        assert len(task.seen(text="resumed at step 20")) == len(task.seen(text=SUM)) == 2
+
+
+@either_daemon
+def test_a_crash_in_a_program_that_never_joins_restarts_every_node(lab, kind):
+    """Member 0 has finished by then, and member 1 would run for ever."""
+    script = """[ $TORCHELASTIC_RESTART_COUNT = 1 ] && exit
+        case $id in 0) touch finished;; 1) exec sleep 999;;
+        2) until [ -e finished ]; do sleep 0.05; done; exit 5;; esac"""
+    tasks = Nodes(lab, 3, kind).start_all(3, shell(script), "--max-restarts", 1)
+    assert [task.summary(0)["finished"] for task in tasks] == [[0], [1], [2]]
+    (cause,) = {task.expect(type="restart")["cause"] for task in tasks}
+    assert cause.endswith(": member 2 exited with code 5 before the group formed")
+
+
+def test_a_task_that_is_launched_late_still_hears_of_a_crash(lab):
+    nodes = Nodes(lab, 2, "shared")
+    program = shell(f'[ $id = 1 ] && {once("crash")} && exit 1; exec {BIN / "cli_resumer"} {STEPS}')
+    early = nodes.start(1, 2, program, "--respawn")
+    early.expect(type="exit", code=1)
+    late = nodes.start(0, 2, program, "--respawn")
+    assert [task.summary(0)["finished"] for task in (late, early)] == [[0], [1]]
+
+
+@either_daemon
+def test_all_tasks_give_up_together(lab, kind):
+    tasks = Nodes(lab, 2, kind).start_all(2, shell("exit $id"), "--max-restarts", 1)
+    for task in tasks:
+        assert "member 1 exited with code 1" in task.summary(1)["reason"]
+        assert len(task.seen(type="restart")) == 1
+
+
+def test_no_task_starts_again_while_another_has_a_member_left(lab):
+    hook = f"[ $ID = 0 ] && {once('death')} && kill -9 $PPID; true"
+    script = f"{BIN / 'cli_resumer'} {STEPS} '{hook}' && exit; [ $id = 0 ] || {{ {gate('exit')}; }}; exit 1"
+    nodes = Nodes(lab, 2, "shared")
+    tasks = nodes.start_all(2, shell(script), REGROUP_UNIT=2, REGROUP_MIN_SIZE=2, **SAVES)
+    tasks[1].expect(text="waiting at exit")
+    events = nodes.cluster.nodes[0].daemon.events
+    wait_until(lambda: len(events("task")) >= 2, "both tasks have spoken")
+    assert len(tasks[0].processes("sh")) == 0 and len(events("formed")) == 1
+    (lab.folder / "open-exit").touch()
+    for task in tasks:
+        task.summary(0)
+        assert task.seen(text="resumed at step 25") and task.seen(text=SUM)
+
+
+@pytest.mark.parametrize("kind, lost", [("private", 0), ("shared", 1)])
+def test_a_restart_does_without_a_lost_node(lab, kind, lost):
+    nodes = Nodes(lab, 3, kind, is_hasty=True)
+    tasks = nodes.start_all(6, resumer(stop_at(25)), "--min-size", 4, **SAVES)
+    await_step(tasks, 25, 2)
+    nodes.site.power_off(lost, tasks.pop(lost))
+    kill_all(*tasks)
+    (lab.folder / "open-25").touch()
+    assert [task.summary(0)["finished"] for task in tasks] == [[0, 1], [2, 3]]
+    assert [restarts_of(task) for task in tasks] == [[(1, 4, 0, 2)], [(1, 4, 1, 2)]]
+    assert [len(task.seen(text=SUM)) for task in tasks] == [2, 2]
+
+
+def test_a_restart_needs_min_size(lab):
+    nodes = Nodes(lab, 2, "private", is_hasty=True)
+    first, second = nodes.start_all(2, resumer(stop_at(25)), **SAVES)
+    await_step([first, second], 25, 1)
+    nodes.site.power_off(1, second)
+    kill_all(first)
+    reason = first.summary(1)["reason"]
+    assert reason.endswith("the remaining tasks have 1 of the 2 members that it needs (--min-size)")
+
+
+def test_only_the_side_of_a_partition_with_the_quorum_starts_again(lab):
+    nodes = Nodes(lab, 3, "private", is_hasty=True)
+    hook = f"{stop_at(25)}; [ $TORCHELASTIC_RESTART_COUNT = 0 ] || {{ {stop_at(26)}; }}"
+    *majority, cut_off = nodes.start_all(3, resumer(hook), "--min-size", 1, **SAVES)
+    await_step([*majority, cut_off], 25, 1)
+    nodes.site.network.unplug(nodes.site.hosts[2])
+    kill_all(*majority, cut_off)
+    (lab.folder / "open-25").touch()
+    await_step(majority, 26, 1)
+
+    nodes.site.network.heal()
+    cut_off.expect(kind="failed")
+    (lab.folder / "open-26").touch()
+    assert cut_off.summary(3)["reason"] == "the job has been started again without this task"
+    assert len(cut_off.seen(type="started")) == 1
+    assert [task.summary(0)["finished"] for task in majority] == [[0], [1]]
+
+
+@either_daemon
+def test_a_stop_signal_to_one_task_starts_no_other_again(lab, kind):
+    program = shell("echo ready; exec sleep 999")
+    tasks = Nodes(lab, 2, kind).start_all(2, program, "--min-size", 1, "--max-restarts", 3)
+    for task in tasks:
+        task.expect(text="ready")
+    tasks[1].signal(signal.SIGTERM)
+    tasks[1].summary(128 + signal.SIGTERM)
+    assert "stopped by SIGTERM" in tasks[0].summary(1)["reason"]
+    assert tasks[0].seen(type="restart") == []
+
+
+def test_crashes_on_different_nodes_add_up(lab):
+    """Each crash moves rank 0, and the last is on the second node."""
+    program = resumer("[ $RANK != 0 ] || { sleep 0.1; exit 1; }")
+    tasks = Nodes(lab, 2, "private").start_all(4, program, "--min-size", 1, **SAVES)
+    for task in tasks:
+        assert "members have crashed 3 times at step 25" in task.summary(1)["reason"]
+        assert task.seen(type="restart") == []
+
+
+def test_a_group_stops_waiting_once_no_task_has_a_newcomer_to_start(lab):
+    program = shell('[ "$id" ] && exec $member')
+    options = ["--min-size", 2, "--max-restarts", 1]
+    tasks = Nodes(lab, 2, "private").start_all(2, program, *options, REGROUP_STATELESS=1)
+    tasks[0].expect(text="joined")
+    os.kill(tasks[1].member_pid(1), signal.SIGKILL)
+    for task in tasks:
+        assert "no more newcomers will be started" in task.expect(type="restart")["cause"]
+    assert len(tasks[1].seen(type="exit", member=None)) == 1
