@@ -11,6 +11,11 @@ foreach(source ${unit_tests})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 target_sources(test_task_map PRIVATE ../client/cli/run/config/hostlist.c ../client/cli/run/config/task_map.c)
+set(meeting_core errors.c output/fixed_text.c run/config/hostlist.c run/config/task_map.c run/meeting/core/gathering.c
+                 run/meeting/core/lineup.c)
+list(TRANSFORM meeting_core PREPEND ../client/cli/)
+target_sources(test_gathering PRIVATE ${meeting_core})
+target_link_libraries(test_gathering PRIVATE meeting_proto)
 
 target_link_libraries(test_config PRIVATE daemon_io)
 target_link_libraries(test_many_nodes PRIVATE daemon_io)

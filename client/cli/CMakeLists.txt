@@ -1,7 +1,17 @@
+set(generated ${CMAKE_BINARY_DIR}/generated/meeting.pb-c)
+add_custom_command(
+  OUTPUT ${generated}.c ${generated}.h
+  COMMAND ${PROTOC_C} --c_out=${CMAKE_BINARY_DIR}/generated meeting.proto
+  DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/run/meeting/meeting.proto
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/run/meeting)
+add_library(meeting_proto STATIC ${generated}.c)
+target_link_libraries(meeting_proto PUBLIC proto)
+
+# The tasks of a job meet over the same TLS as the daemons use.
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c)
-add_executable(regroup_cli ${cli_sources})
+add_executable(regroup_cli ${cli_sources} ${PROJECT_SOURCE_DIR}/daemon/io/peer/tls.c)
 set_target_properties(regroup_cli PROPERTIES OUTPUT_NAME regroup)
-target_link_libraries(regroup_cli PRIVATE proto PkgConfig::JANSSON OpenSSL::Crypto ${CMAKE_DL_LIBS})
+target_link_libraries(regroup_cli PRIVATE meeting_proto PkgConfig::JANSSON OpenSSL::SSL ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH library_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(regroup_cli PRIVATE LIBRARY_FOLDER="${library_folder}")
 

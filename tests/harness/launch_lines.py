@@ -56,12 +56,16 @@ def pick(members, *names):
     return [" ".join(variables.get(name, "unset") for name in names) for variables in members]
 
 
-def on_node(site, node, line, *program, name=None, **env):
-    """On one of a Site's hosts. With a name the host has that one, and otherwise this machine's."""
+def in_namespace(site, node, name=None):
+    """The words before a command on one of a Site's hosts, which without a name has this machine's."""
     host = site.hosts[node]
     setup = 'mount --bind "$0" /etc/hosts'
     if name:
         setup += f" && hostname {name}"
-    wrapper = ["nsenter", "--net", "--target", host.pid, "unshare", "--mount", "--uts", "sh", "-c"]
-    wrapper += [f'{setup} && exec "$@"', site.lab.folder / f"hosts.{host.port}"]
+    words = ["nsenter", "--net", "--target", host.pid, "unshare", "--mount", "--uts", "sh", "-c"]
+    return [*words, f'{setup} && exec "$@"', site.lab.folder / f"hosts.{host.port}"]
+
+
+def on_node(site, node, line, *program, name=None, **env):
+    wrapper = in_namespace(site, node, name)
     return Launch(site.lab, line, *program, wrapper=wrapper, **{"HOME": site.home, **env})

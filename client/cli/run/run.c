@@ -1,6 +1,7 @@
 /* regroup run: starts a job's members, follows their group, and exits with the job's outcome.
  *
  *     config/      what was asked for: the options, the job's tasks, and the choice of a daemon
+ *     meeting/     how tasks that know only one address find each other
  *     core/        every decision, without I/O: when to stop, kill or restart a process, and the exit code
  *     supervisor/  the loop that carries facts to core/ and its actions out, and that talks to the daemon
  *     process/     forking, signalling and reaping: the members, the private daemon, and the guard
@@ -20,6 +21,7 @@
 #include "client/cli/run/config/job_key.h"
 #include "client/cli/run/config/run_config.h"
 #include "client/cli/run/config/torchrun_variables.h"
+#include "client/cli/run/meeting/meeting.h"
 #include "client/cli/run/output/result_file.h"
 #include "client/cli/run/process/guard.h"
 #include "client/cli/run/supervisor/supervisor.h"
@@ -69,6 +71,22 @@ static int run_configured_job(const struct cli_arguments *arguments, struct run_
     return code;
 }
 
+static int meet_and_run(const struct cli_arguments *arguments, struct run_config *config)
+{
+    if (!run_config_choose_store_port(config))
+        return CODE_FAILED;
+    pid_t guard = getpid();
+    pid_t keeper = 0;
+    int code = CODE_OK;
+    if (config->task_map.is_from_meeting)
+        code = meeting_attend(arguments, config, &keeper);
+    if (code == CODE_OK)
+        code = run_configured_job(arguments, config);
+    if (getpid() == guard)
+        meeting_end_keeper(keeper);
+    return code;
+}
+
 int run_command(const struct cli_arguments *given)
 {
     guard_exit_on_stop_signals();
@@ -79,13 +97,7 @@ int run_command(const struct cli_arguments *given)
     int code = CODE_USAGE;
     if (run_config_from_arguments(&arguments, &config) && daemon_check_options(&arguments) &&
         result_check_folder(&config))
-        code = CODE_OK;
-    if (code == CODE_OK && config.task_map.is_from_meeting) {
-        print_error("several nodes need --hosts, or srun");
-        code = CODE_USAGE;
-    }
-    if (code == CODE_OK)
-        code = run_config_choose_store_port(&config) ? run_configured_job(&arguments, &config) : CODE_FAILED;
+        code = meet_and_run(&arguments, &config);
     run_config_free(&config);
     return code;
 }

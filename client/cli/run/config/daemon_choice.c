@@ -55,14 +55,6 @@ bool daemon_check_options(const struct cli_arguments *arguments)
     return true;
 }
 
-static bool default_daemon_answers(void)
-{
-    struct querier querier;
-    bool answers = querier_open(&querier, DEFAULT_SOCKET_PATH);
-    querier_close(&querier);
-    return answers;
-}
-
 /* Absolute if that fits an address, so that a member may change its folder before it joins. */
 static void set_socket(const char *path, struct run_config *config)
 {
@@ -93,7 +85,8 @@ static bool cluster_has_host(const Rg__Nodes *nodes, const char *host)
 static const char *find_missing_host(const Rg__Nodes *nodes, const struct task_map *map)
 {
     for (uint32_t host = 0; host < map->hosts.count; host++) {
-        if (cluster_has_host(nodes, map->hosts.names[host]))
+        if (cluster_has_host(nodes, map->hosts.names[host]) ||
+            cluster_has_host(nodes, task_map_host_address(map, host)))
             continue;
         /* A lone daemon may just have another name than this host, so it is clearer to name another host. */
         if (host == map->own.host && nodes->n_nodes == 1)
@@ -101,6 +94,19 @@ static const char *find_missing_host(const Rg__Nodes *nodes, const struct task_m
         return map->hosts.names[host];
     }
     return NULL;
+}
+
+/* torchrun's lines say nothing of daemons, so tasks that have met start their own in place of refusing. */
+static bool wants_default_daemon(const struct task_map *map)
+{
+    struct querier querier;
+    bool is_wanted = querier_open(&querier, DEFAULT_SOCKET_PATH);
+    if (is_wanted && map->is_from_meeting && map->hosts.count > 1) {
+        const Rg__Nodes *nodes = query_nodes(&querier);
+        is_wanted = nodes && !find_missing_host(nodes, map);
+    }
+    querier_close(&querier);
+    return is_wanted;
 }
 
 /* Daemons that are not in one cluster would each wait for the other nodes' founders. */
@@ -146,7 +152,7 @@ int daemon_choose(const struct cli_arguments *arguments, struct run_config *conf
 {
     const char *path = named_socket(arguments);
     bool wants_private = arguments->values[OPTION_PRIVATE] || private_option(arguments);
-    if (!path && !wants_private && default_daemon_answers())
+    if (!path && !wants_private && wants_default_daemon(&config->task_map))
         path = DEFAULT_SOCKET_PATH;
     if (path) {
         set_socket(path, config);

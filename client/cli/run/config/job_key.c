@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -103,18 +104,22 @@ static bool find_secret(const char *given_file, struct run_config *config, uint8
     return find_home_secret(config->secret_source) && read_secret(config->secret_source, secret);
 }
 
-static bool derive(const struct run_config *config, const uint8_t secret[CLUSTER_KEY_BYTES],
-                   uint8_t key[CLUSTER_KEY_BYTES])
+static bool derive(const uint8_t secret[CLUSTER_KEY_BYTES], const char *terms, uint8_t key[CLUSTER_KEY_BYTES])
+{
+    if (!HMAC(EVP_sha256(), secret, CLUSTER_KEY_BYTES, (const uint8_t *)terms, strlen(terms), key, NULL))
+        return print_error("OpenSSL cannot compute the job's key");
+    return true;
+}
+
+static bool derive_for_job(const struct run_config *config, const uint8_t secret[CLUSTER_KEY_BYTES],
+                           uint8_t key[CLUSTER_KEY_BYTES])
 {
     const struct task_map *task_map = &config->task_map;
     char terms[TEXT_BYTES_MAX];
-    int length = snprintf(terms, sizeof terms, "regroup job key 1 %s %u.%u.%u %x %u %u %u %u %u",
-                          config->name, task_map->slurm_job, task_map->slurm_step, task_map->slurm_restarts,
-                          task_map_digest(task_map), config->size, config->min_size, config->max_size,
-                          config->unit, config->spares);
-    if (!HMAC(EVP_sha256(), secret, CLUSTER_KEY_BYTES, (const uint8_t *)terms, length, key, NULL))
-        return print_error("OpenSSL cannot compute the job's key");
-    return true;
+    snprintf(terms, sizeof terms, "regroup job key 1 %s %u.%u.%u %x %u %u %u %u %u", config->name,
+             task_map->slurm_job, task_map->slurm_step, task_map->slurm_restarts, task_map_digest(task_map),
+             config->size, config->min_size, config->max_size, config->unit, config->spares);
+    return derive(secret, terms, key);
 }
 
 static bool write_key_file(const char *folder, const uint8_t key[CLUSTER_KEY_BYTES])
@@ -130,9 +135,31 @@ static bool write_key_file(const char *folder, const uint8_t key[CLUSTER_KEY_BYT
 bool job_key_write(const char *given_file, struct run_config *config)
 {
     uint8_t secret[CLUSTER_KEY_BYTES], key[CLUSTER_KEY_BYTES];
-    bool done = find_secret(given_file, config, secret) && derive(config, secret, key) &&
+    bool done = find_secret(given_file, config, secret) && derive_for_job(config, secret, key) &&
                 write_key_file(config->private_folder, key);
     explicit_bzero(secret, sizeof secret);
     explicit_bzero(key, sizeof key);
     return done;
+}
+
+static int open_key_in_memory(const uint8_t key[CLUSTER_KEY_BYTES])
+{
+    int fd = memfd_create(JOB_KEY_FILE, MFD_CLOEXEC);
+    if (fd >= 0 && fchmod(fd, S_IRUSR | S_IWUSR) == 0 && write_key(dup(fd), key))
+        return fd;
+    print_error("cannot keep the meeting's key in memory: %m");
+    if (fd >= 0)
+        close(fd);
+    return -1;
+}
+
+int job_key_open_for_meeting(const char *given_file, struct run_config *config)
+{
+    uint8_t secret[CLUSTER_KEY_BYTES], key[CLUSTER_KEY_BYTES];
+    int fd = -1;
+    if (find_secret(given_file, config, secret) && derive(secret, "regroup meeting key 1", key))
+        fd = open_key_in_memory(key);
+    explicit_bzero(secret, sizeof secret);
+    explicit_bzero(key, sizeof key);
+    return fd;
 }

@@ -15,4 +15,8 @@
  * else the variable, else a file in the home folder, which is made if it is missing. Prints an error. */
 bool job_key_write(const char *given_file, struct run_config *config);
 
+/* The key with which tasks meet, which follows from the secret alone, so that tasks that disagree can tell
+ * each other about what. Returns a key file in memory, or -1 after printing an error. */
+int job_key_open_for_meeting(const char *given_file, struct run_config *config);
+
 #endif

@@ -61,3 +61,8 @@ struct own_host_match own_host_by_address(const struct hostlist *hosts)
 {
     return find(hosts, has_own_address);
 }
+
+bool own_host_is(const char *host)
+{
+    return strcmp(host, "localhost") == 0 || is_own_name(host) || has_own_address(host);
+}

@@ -17,6 +17,9 @@ struct own_host_match own_host_by_name(const struct hostlist *hosts);
 /* Resolves each name, which can be slow. */
 struct own_host_match own_host_by_address(const struct hostlist *hosts);
 
+/* By its name, or else by an address. */
+bool own_host_is(const char *host);
+
 /* Whether two names are the same, or one is the other with a domain. */
 bool host_names_match(const char *one, const char *other);
 

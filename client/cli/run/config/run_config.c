@@ -205,6 +205,7 @@ bool run_config_resize(const struct cli_arguments *arguments, struct run_config 
 void run_config_free(struct run_config *config)
 {
     task_map_free(&config->task_map);
+    free(config->addresses);
     program_free(config->program);
     if (config->store_port_fd >= 0)
         close(config->store_port_fd);

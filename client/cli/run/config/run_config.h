@@ -17,6 +17,7 @@ struct run_config {
     char **program;                /* with its arguments; ends with NULL */
     char name[NAME_BYTES_MAX + 1]; /* the group's */
     struct task_map task_map;
+    struct host_address *addresses; /* the task map's, or NULL */
     struct torchrun_options torchrun;
 
     /* These count over all tasks. */

@@ -128,6 +128,12 @@ uint16_t task_map_default_port(const struct task_map *map, const char *group)
     return PORT_FIRST + HOST_VOTERS_MAX * (number % PORT_BLOCKS);
 }
 
+uint16_t task_map_next_default_port(uint16_t port)
+{
+    assert(port >= PORT_FIRST);
+    return PORT_FIRST + (port - PORT_FIRST + HOST_VOTERS_MAX) % (HOST_VOTERS_MAX * PORT_BLOCKS);
+}
+
 uint16_t task_map_store_port(uint16_t voters_port)
 {
     /* One for each block, just below the blocks. */
@@ -139,6 +145,9 @@ const char *task_map_host_address(const struct task_map *map, uint32_t host)
     if (map->hosts.count <= 1)
         return "127.0.0.1";
     assert(host < map->hosts.count);
+    for (uint32_t i = 0; i < map->address_count; i++)
+        if (strcmp(map->addresses[i].name, map->hosts.names[host]) == 0)
+            return map->addresses[i].address;
     return map->hosts.names[host];
 }
 

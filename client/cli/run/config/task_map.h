@@ -20,6 +20,12 @@ struct task_id {
     uint32_t local; /* its number among that host's tasks */
 };
 
+/* How to reach a host whose name may not resolve. */
+struct host_address {
+    char name[HOST_BYTES_MAX + 1];
+    char address[HOST_BYTES_MAX + 1];
+};
+
 struct task_map {
     struct hostlist hosts; /* may be empty if there is one task */
     uint32_t *host_tasks;  /* how many each host has */
@@ -27,10 +33,14 @@ struct task_map {
     uint32_t rank;         /* this task's number among them */
     struct task_id own;
 
+    /* Borrowed. A host that is not among them is reached by its name. */
+    const struct host_address *addresses;
+    uint32_t address_count;
+
     bool tasks_are_nodes; /* as under torchrun, even those that share a host number their members from 0 */
     bool is_from_meeting; /* until that has been held, the map has only this task */
 
-    bool under_slurm; /* srun has started several tasks; the numbers below are 0 otherwise */
+    bool under_slurm; /* srun has started several tasks; the numbers below are 0 otherwise, or if they met */
     uint32_t slurm_job, slurm_step;
     uint32_t slurm_restarts; /* how often the job was requeued */
 };
@@ -67,6 +77,9 @@ uint32_t task_map_job_digest(const struct task_map *map, char *const *program);
 
 /* A voter listens on this plus its number among its host's tasks. */
 uint16_t task_map_default_port(const struct task_map *map, const char *group);
+
+/* Another default, in place of one that is taken. */
+uint16_t task_map_next_default_port(uint16_t port);
 
 /* For the MASTER_PORT of tasks that have not met. Jobs whose voters' ports differ get different ones. */
 uint16_t task_map_store_port(uint16_t voters_port);

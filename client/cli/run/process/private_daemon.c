@@ -85,7 +85,7 @@ static bool has_ipv6(void)
 static struct task_voter_address listen_address(const struct run_config *config)
 {
     const struct task_map *map = &config->task_map;
-    if (map->hosts.count == 1 || is_ip_address(map->hosts.names[map->own.host]))
+    if (is_ip_address(task_map_host_address(map, map->own.host)))
         return task_map_voter_address(map, map->own, config->port);
     struct task_voter_address address;
     snprintf(address.text, sizeof address.text, "%s:%u", has_ipv6() ? "[::]" : "0.0.0.0",
