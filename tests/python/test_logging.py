@@ -87,7 +87,7 @@ def test_the_package_installs_no_handler():
 def test_an_error_reaches_stderr_by_default(lab):
     done = run_python(
         "import pathlib; from regroup import _programs\n"
-        f"_programs._PROGRAMS = pathlib.Path('{lab.folder}/none')\n"
+        f"_programs.PROGRAMS = pathlib.Path('{lab.folder}/none')\n"
         "_programs.regroupd()"
     )
     assert done.returncode == 126

@@ -97,6 +97,11 @@ def test_the_example_trains_with_four_members(installed, with_pytorch):
     assert losses[max(losses)][0] < losses[0][0] / 2
 
 
+def test_a_script_runs_alone_on_the_wheels_own_daemon(installed):
+    script = "import regroup; print(regroup.join().run(lambda view: view.size))"
+    assert installed.output(installed.bin / "python", "-c", script, PATH="/nowhere") == "1\n"
+
+
 def test_the_distribution_the_library_and_the_programs_have_one_version(installed):
     script = "import importlib.metadata as m, regroup; print(m.version('regroup-nccl'), regroup.__version__)"
     versions = installed.output("python", "-c", script).split()

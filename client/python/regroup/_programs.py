@@ -10,7 +10,7 @@ from typing import NoReturn
 
 _logger = logging.getLogger(__name__)
 
-_PROGRAMS = Path(__file__).parent / "native" / "bin"
+PROGRAMS = Path(__file__).parent / "native" / "bin"
 _EXIT_CANNOT_RUN = 126  # as a shell's
 
 
@@ -53,7 +53,7 @@ def _execute(name: str, environment: dict[bytes, bytes]) -> NoReturn:
     # Python ignores these as it starts, and an ignored signal stays so through an exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    program = _PROGRAMS / name
+    program = PROGRAMS / name
     try:
         os.execve(program, [str(program), *sys.argv[1:]], environment)
     except OSError as error:

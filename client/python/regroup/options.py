@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
+from regroup._launchers import missing_options
 from regroup._native import (
     Pointer,
     caller_callback,
@@ -93,6 +94,9 @@ def join(
     A founder waits until all founders have arrived and the first communicator is built. A newcomer waits only
     until the group exists, and its first begin waits for a rank.
 
+    A script that no launcher has started runs as a group of one, with a daemon that ends with the script. So
+    do the workers of a torchrun on one node get a daemon, if none runs. See docs/reference/python.md.
+
     Args:
         backend: What makes the communicator. The default is TCP, whose collectives are in `regroup.tcp`.
         sync: Copies the state that `Group.protect` cannot name. It runs inside a begin on every member, after
@@ -109,7 +113,7 @@ def join(
 
     Raises:
         TypeError: There is no option of that name.
-        Invalid: An option has a wrong value.
+        Invalid: An option has a wrong value, or this process is one of several and does not know its place.
         Unavailable: No daemon answered.
         Final: The group did not form, or did not take this member.
 
@@ -128,9 +132,9 @@ def join(
         fields["view_ready"] = _view_callback(view_ready)
     if view_ending:
         fields["view_ending"] = _view_callback(view_ending)
-    for option, given in options.items():
-        name, value = _c_field(option, given)
-        fields[name] = value
+    # The given ones are checked first, so that a mistake in them starts no daemon.
+    fields.update(_c_field(option, value) for option, value in options.items())
+    fields.update(_c_field(option, value) for option, value in missing_options(options).items())
 
     c_options = _c_options(fields)
     handle = ffi.new("regroup_group **")

@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 import regroup
+from regroup._launchers import is_alone
 from regroup.errors import Drained, Ended, Final, Interrupted, Invalid
 from regroup.torch import group_creation
 from regroup.torch.backend_names import backends_by_device
@@ -214,6 +215,9 @@ def join_job(
     if not os.environ.get("REGROUP_MIN_SIZE"):
         options.setdefault("min_size", _MIN_SIZE_ALL)  # since scripts read their rank and world size once
     group_creation.prepare_pytorch()
+    if is_alone(options):  # scripts read these, which a launcher would have set
+        os.environ.update(RANK="0", WORLD_SIZE="1", LOCAL_WORLD_SIZE="1")
+        os.environ.setdefault("LOCAL_RANK", "0")
     _job = Job(_stock_name_of(backend), device_id, options, restarts=restarts)
     group_creation.serve(_job._registry, _job.backend)
     return _job

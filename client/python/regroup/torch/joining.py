@@ -34,6 +34,8 @@ def init_process_group(
     exception: they raise `Interrupted` in place of unpickling garbage.
 
     A newcomer waits here until a rank is reserved for it, so a spare runs only the code above this call.
+    With no launcher the script is a group of one, and this sets RANK, WORLD_SIZE, LOCAL_RANK and
+    LOCAL_WORLD_SIZE.
 
     Args:
         backend: "gloo", "cpu:gloo,cuda:nccl" or "nccl", for which "nccl-direct" is another name. The default
@@ -51,7 +53,7 @@ def init_process_group(
         Final: As for `regroup.join`.
 
     Example:
-        init_process_group("nccl", device_id=int(os.environ["LOCAL_RANK"]))
+        init_process_group("nccl", device_id=int(os.environ.get("LOCAL_RANK", 0)))
 
     Gloo:
         Each view gets a new Gloo group, which meets through the daemons' store, so no rank hosts the
