@@ -24,6 +24,10 @@ foreach(source ${targets})
 endforeach()
 target_link_libraries(fuzz_config PRIVATE daemon_io)
 target_sources(fuzz_hostlist PRIVATE ${PROJECT_SOURCE_DIR}/client/cli/run/config/hostlist.c)
+set(output_sources errors.c output/fixed_text.c run/output/drafts.c run/output/terminal.c run/output/tokens.c
+                   run/output/write_queue.c)
+list(TRANSFORM output_sources PREPEND ${PROJECT_SOURCE_DIR}/client/cli/)
+target_sources(fuzz_output PRIVATE ${output_sources})
 target_link_options(fuzz_tcp PRIVATE LINKER:--wrap=regroup_operation_check,--wrap=regroup_operation_fd
                     LINKER:--wrap=regroup_operation_mismatch)
 

@@ -1,100 +1,161 @@
-/* Reads a child's pipe without blocking, and passes on each whole line. */
+/* Reads a child's pipe or pseudoterminal without blocking. */
 #include "client/cli/run/output/line_reader.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/param.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include "client/cli/errors.h"
+#include "client/cli/run/output/tokens.h"
 
-enum { BUFFER_BYTES = LINE_BYTES_MAX + 1, UTF8_TAIL_BYTES_MAX = 3 };
+enum {
+    BUFFER_BYTES = LINE_BYTES_MAX,
+    TERMINAL_BYTES_MAX = 64 << 10, /* more than a pseudoterminal holds, which does not say how much that is */
+    TERMINAL_SLOTS_MAX = 256,      /* a machine has 4,096 pseudoterminals for all its users */
+    STDIO_BUFFER_BYTES = 4096,
+    MEMBER_COLUMNS_MIN = 20,
+};
+
+static void start(struct line_reader *reader, int fd, uint32_t source, int stream)
+{
+    fcntl(fd, F_SETFL, O_NONBLOCK);
+    *reader = (struct line_reader){
+        .fd = fd,
+        .source = source,
+        .pending = allocated(malloc(BUFFER_BYTES)),
+        .writer.draft = {.source = source, .stream = stream},
+    };
+}
 
 int line_reader_open(struct line_reader *reader, uint32_t source, int stream)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return -1;
-    fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    *reader = (struct line_reader){
-        .fd = ends[0],
-        .source = source,
-        .stream = stream,
-        .pending = allocated(malloc(BUFFER_BYTES)),
-    };
+    start(reader, ends[0], source, stream);
     return ends[1];
 }
 
-static void pass_on(const struct line_reader *reader, struct run_report *report, const char *text,
-                    size_t length, bool partial)
+/* Returns the child's end, or -1. It passes the bytes as they are, with no return before a newline. */
+static int open_child_end(int fd)
 {
-    struct output_line line = {
-        .source = reader->source,
-        .stream = reader->stream,
-        .text = text,
-        .length = length,
-        .partial = partial,
-    };
-    report_line(report, &line);
+    char path[PATH_MAX];
+    struct termios modes;
+    if (unlockpt(fd) != 0 || ptsname_r(fd, path, sizeof path) != 0 || tcgetattr(fd, &modes) != 0)
+        return -1;
+    modes.c_oflag &= ~(tcflag_t)OPOST;
+    if (tcsetattr(fd, TCSANOW, &modes) != 0)
+        return -1;
+    return open(path, O_RDWR | O_NOCTTY | O_CLOEXEC);
 }
 
-static bool continues_a_character(char byte)
+static int open_terminal(struct line_reader *reader, uint32_t source, int stream)
 {
-    return (byte & 0xc0) == 0x80;
+    int fd = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0)
+        return -1;
+    int child_end = open_child_end(fd);
+    if (child_end < 0) {
+        close(fd);
+        return -1;
+    }
+    start(reader, fd, source, stream);
+    reader->is_terminal = true;
+    return child_end;
 }
 
-/* Where to cut a line that fills the buffer, so that no character is split. */
-static size_t cut_point(const char *text)
+/* A newcomer's label changes, and the user may resize the terminal. A line and its label just fit that. */
+static void fit_label(struct line_reader *reader, const struct run_report *report)
 {
-    size_t cut = LINE_BYTES_MAX;
-    while (cut > LINE_BYTES_MAX - UTF8_TAIL_BYTES_MAX && continues_a_character(text[cut]))
-        cut--;
-    return cut;
+    struct line_draft *draft = &reader->writer.draft;
+    report_label(report, reader->source, draft->label);
+    if (!reader->is_terminal)
+        return;
+    struct terminal_size outer = console_size_of(draft->stream);
+    int columns = (int)outer.columns - (int)strlen(draft->label);
+    struct winsize size = {.ws_row = (unsigned short)outer.rows,
+                           .ws_col = (unsigned short)MAX(columns, MEMBER_COLUMNS_MIN)};
+    ioctl(reader->fd, TIOCSWINSZ, &size);
 }
 
-static void pass_on_ready(struct line_reader *reader, struct run_report *report)
+static void note_log_failure(struct line_reader *reader, struct run_report *report)
 {
-    char *start = reader->pending;
-    char *end = start + reader->length;
-    for (;;) {
-        char *newline = memchr(start, '\n', end - start);
-        if (!newline)
+    if (!reader->log.has_failed)
+        report_log_failure(report, reader->log.path, errno);
+    reader->log.has_failed = true;
+}
+
+int line_reader_open_member(struct line_reader *reader, struct run_report *report, uint32_t source,
+                            int stream)
+{
+    const struct run_config *config = report->config;
+    int child_end = -1;
+    if (!config->json && isatty(stream) && run_config_slots(config) <= TERMINAL_SLOTS_MAX)
+        child_end = open_terminal(reader, source, stream);
+    if (child_end < 0)
+        child_end = line_reader_open(reader, source, stream);
+    if (child_end < 0)
+        return -1;
+    fit_label(reader, report);
+
+    /* A full disk must not keep a replacement from starting. */
+    const struct run_job *job = report->job;
+    if (*report->log_folder.path && !log_file_open(&reader->log, &report->log_folder, job->restarts,
+                                                   job->processes[source].local_rank, stream))
+        note_log_failure(reader, report);
+    return child_end;
+}
+
+static void pass_on(struct line_reader *reader, struct run_report *report, bool more_may_come)
+{
+    size_t at = 0;
+    while (at < reader->length) {
+        struct output_token token = token_first(reader->pending + at, reader->length - at, more_may_come);
+        if (token.length == 0)
             break;
-        pass_on(reader, report, start, newline - start, false);
-        start = newline + 1;
+        console_add_token(&report->console, &reader->writer, &token);
+        at += token.length;
     }
-    if (end - start == BUFFER_BYTES) {
-        size_t cut = cut_point(start);
-        pass_on(reader, report, start, cut, true);
-        start += cut;
-    }
-    reader->length = end - start;
-    memmove(reader->pending, start, reader->length);
+    reader->length -= at;
+    memmove(reader->pending, reader->pending + at, reader->length);
 }
 
-/* False at the pipe's end. Reads what was there at the start, and once more to see an end that follows. It
+/* False at the stream's end. Reads what was there at the start, and once more to see an end that follows. It
  * stops there, so that a fast writer cannot hold up the supervisor. */
-static bool read_available(struct line_reader *reader, struct run_report *report)
+static bool read_available(struct line_reader *reader, struct run_report *report, size_t *total)
 {
-    int available = 0;
-    ioctl(reader->fd, FIONREAD, &available);
+    fit_label(reader, report);
+    int available = TERMINAL_BYTES_MAX;
+    if (!reader->is_terminal && ioctl(reader->fd, FIONREAD, &available) != 0)
+        available = 0;
+    *total = 0;
     do {
-        ssize_t got = read(reader->fd, reader->pending + reader->length, BUFFER_BYTES - reader->length);
+        char *fresh = reader->pending + reader->length;
+        ssize_t got = read(reader->fd, fresh, BUFFER_BYTES - reader->length);
         if (got <= 0)
             return got < 0 && errno == EAGAIN;
+        if (!log_file_write(&reader->log, fresh, got))
+            note_log_failure(reader, report);
         reader->length += got;
-        available -= (int)got;
-        pass_on_ready(reader, report);
-    } while (available >= 0);
+        *total += got;
+        pass_on(reader, report, true);
+    } while (*total <= (size_t)available);
     return true;
 }
 
 static void finish(struct line_reader *reader, struct run_report *report)
 {
-    if (reader->length > 0)
-        pass_on(reader, report, reader->pending, reader->length, false);
+    pass_on(reader, report, false);
+    console_end_writer(&report->console, &reader->writer);
+    if (!log_file_close(&reader->log))
+        note_log_failure(reader, report);
+    log_file_free(&reader->log);
     close(reader->fd);
     free(reader->pending);
     *reader = (struct line_reader){.fd = -1};
@@ -102,14 +163,25 @@ static void finish(struct line_reader *reader, struct run_report *report)
 
 void line_reader_read(struct line_reader *reader, struct run_report *report)
 {
-    if (reader->fd >= 0 && !read_available(reader, report))
+    if (reader->fd < 0)
+        return;
+    size_t total;
+    if (!read_available(reader, report, &total)) {
         finish(reader, report);
+        return;
+    }
+    /* Such a buffer ends in the middle of a line because it was full, and not because the line is a prompt.
+     */
+    bool is_full_buffer = total % STDIO_BUFFER_BYTES == 0 && !reader->writer.draft.is_redrawn;
+    if (!is_full_buffer && reader->source != FROM_DAEMON)
+        console_pause_writer(&report->console, &reader->writer);
 }
 
 void line_reader_close(struct line_reader *reader, struct run_report *report)
 {
     if (reader->fd < 0)
         return;
-    read_available(reader, report);
+    size_t total;
+    read_available(reader, report, &total);
     finish(reader, report);
 }

@@ -21,12 +21,20 @@
 
 #define DAEMON_WARNING " regroupd warning: "
 
+static void take_line(void *context, const struct output_line *line);
+
 void report_init(struct run_report *report, const struct run_job *job)
 {
     *report = (struct run_report){.config = job->config, .job = job};
     report->task_may_be_gone =
         allocated(calloc(job->config->task_map.tasks, sizeof *report->task_may_be_gone));
-    console_init(&report->console);
+    struct console_options options = {
+        .is_for_people = !job->config->json,
+        .may_leave_open = !job->config->task_map.under_slurm, /* srun waits for whole lines */
+        .take_line = take_line,
+        .context = report,
+    };
+    console_init(&report->console, &options);
 }
 
 void report_free(struct run_report *report)
@@ -134,12 +142,18 @@ void report_admission(struct run_report *report, const struct job_process *proce
 static void emit_line(struct run_report *report, const struct output_line *line)
 {
     json_t *text = json_from_bytes(line->text, line->length);
-    if (line->source == FROM_DAEMON)
+    if (line->source == FROM_DAEMON) {
         emit(report, "daemon_log", json_pack("{so}", "text", text));
+        return;
+    }
+    const struct job_process *process = &report->job->processes[line->source];
+    const char *stream = line->stream == STDOUT_FILENO ? "stdout" : "stderr";
+    if (line->end == LINE_DRAFT)
+        emit_about(report, "progress", process, json_pack("{ss so}", "stream", stream, "text", text));
     else
-        emit_about(report, "output", &report->job->processes[line->source],
-                   json_pack("{ss so sb}", "stream", line->stream == STDOUT_FILENO ? "stdout" : "stderr",
-                             "text", text, "partial", line->partial));
+        emit_about(
+            report, "output", process,
+            json_pack("{ss so sb}", "stream", stream, "text", text, "partial", line->end == LINE_TOO_LONG));
 }
 
 static bool sets_log_level(const struct run_config *config)
@@ -162,27 +176,51 @@ static bool hold_back_warning(struct run_report *report, const struct output_lin
     return !strstr(warning, "wrong key");
 }
 
-static void print_labelled(struct run_report *report, const struct output_line *line)
+void report_label(const struct run_report *report, uint32_t source, char label[LABEL_BYTES])
 {
-    char label[16] = "[regroupd] ";
-    if (line->source != FROM_DAEMON) {
-        const struct job_process *process = &report->job->processes[line->source];
-        if (process->id == NO_ID)
-            snprintf(label, sizeof label, "[+%" PRIu32 "] ", process->newcomer);
-        else
-            snprintf(label, sizeof label, "[%" PRIu32 "] ", process->id);
-    }
-    console_add_line(&report->console, line->stream, label, line->text, line->length);
+    *label = '\0';
+    if (source == FROM_DAEMON || report->config->json)
+        return;
+    const struct job_process *process = &report->job->processes[source];
+    if (process->id == NO_ID)
+        snprintf(label, LABEL_BYTES, "[+%" PRIu32 "] ", process->newcomer);
+    else
+        snprintf(label, LABEL_BYTES, "[%" PRIu32 "] ", process->id);
 }
 
-void report_line(struct run_report *report, const struct output_line *line)
+/* For the lines that have no label. */
+static void take_line(void *context, const struct output_line *line)
 {
+    struct run_report *report = context;
     if (line->source == FROM_DAEMON && hold_back_warning(report, line))
         return;
     if (report->config->json)
         emit_line(report, line);
     else
-        print_labelled(report, line);
+        console_add_line(&report->console, line->stream, "[regroupd] ", line->text, line->length);
+}
+
+struct job_outcome report_make_log_folder(struct run_report *report)
+{
+    const struct run_config *config = report->config;
+    if (!log_files_are_wanted(config) || *report->log_folder.path)
+        return OUTCOME_OK;
+    if (!log_folder_make(&report->log_folder, config))
+        return make_outcome(CODE_USAGE,
+                            text_format("cannot write into --log-dir '%.200s': %m", config->log_dir));
+    if (config->json)
+        emit(report, "logs", json_pack("{so}", "folder", json_from_text(report->log_folder.path)));
+    else
+        report_notice(report, "keeping the members' output in %s", report->log_folder.path);
+    return OUTCOME_OK;
+}
+
+void report_log_failure(struct run_report *report, const char *path, int error)
+{
+    report_notice(report, "cannot write %s: %s; the job goes on, and will exit with 1", path,
+                  strerror(error));
+    if (!report->console.write_error)
+        report->console.write_error = error;
 }
 
 /* All that 'regroup why' would say, since a private daemon's history ends with the job. */

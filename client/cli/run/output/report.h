@@ -12,6 +12,7 @@
 #include "client/cli/run/core/job.h"
 #include "client/cli/run/core/job_process.h"
 #include "client/cli/run/output/console.h"
+#include "client/cli/run/output/log_files.h"
 
 #define FROM_DAEMON UINT32_MAX
 
@@ -19,6 +20,7 @@ struct run_report {
     const struct run_config *config;
     const struct run_job *job;
     struct run_console console;
+    struct log_folder log_folder;
     struct fixed_text daemon_warning; /* the private daemon's latest, which may explain a failed start */
 
     /* srun merges the tasks' output, so there only one task prints the group's events. */
@@ -27,15 +29,7 @@ struct run_report {
         reporting_task; /* the first that is not marked so; if all are, the count of tasks, and all print */
 };
 
-/* A line of a child's output, without its newline. */
-struct output_line {
-    uint32_t source; /* the writer's index in the job, or FROM_DAEMON */
-    int stream;      /* STDOUT_FILENO or STDERR_FILENO */
-    const char *text;
-    size_t length;
-    bool partial; /* too long: the stream's next line continues it */
-};
-
+/* The report must not move from then on. */
 void report_init(struct run_report *report, const struct run_job *job);
 void report_free(struct run_report *report);
 
@@ -49,7 +43,15 @@ void report_started(struct run_report *report, const struct job_process *process
 /* Call it before the job notes the admission, so that the process still has its old name. */
 void report_admission(struct run_report *report, const struct job_process *process, uint32_t id);
 
-void report_line(struct run_report *report, const struct output_line *line);
+/* What goes before each line of a child's. It is empty if the report words those lines itself. */
+void report_label(const struct run_report *report, uint32_t source, char label[LABEL_BYTES]);
+
+/* Makes the folder for the log files, if they are wanted and it has not been made. */
+struct job_outcome report_make_log_folder(struct run_report *report);
+
+/* The job goes on, but its output is not whole, which fails it in the end. */
+void report_log_failure(struct run_report *report, const char *path, int error);
+
 void report_event(struct run_report *report, const Rg__Event *event);
 __attribute__((format(printf, 2, 3))) void report_notice(struct run_report *report, const char *format, ...);
 void report_exit(struct run_report *report, const struct job_process *process);

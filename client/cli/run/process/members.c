@@ -3,6 +3,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,16 +55,31 @@ void members_free(struct member_slots *members)
     free(members->outputs);
 }
 
+/* Gives the member's end, or -1 with errno set. On one terminal its two streams are one, and so keep their
+ * order, unless the log files need them apart. */
+static int open_stderr(struct member_slots *members, struct run_report *report, uint32_t index, int stdout_fd)
+{
+    uint32_t slot = report->job->processes[index].slot;
+    if (stdout_fd < 0)
+        return -1;
+    if (console_is_one_terminal(&report->console) && !log_files_are_wanted(members->config))
+        return fcntl(stdout_fd, F_DUPFD_CLOEXEC, 0);
+    return line_reader_open_member(stderr_of(members, slot), report, index, STDERR_FILENO);
+}
+
 /* Returns -1 with errno set. */
-static pid_t fork_member(struct member_slots *members, const struct run_job *job, uint32_t index)
+static pid_t fork_member(struct member_slots *members, struct run_report *report, const struct run_job *job,
+                         uint32_t index)
 {
     const struct job_process *process = &job->processes[index];
-    int stdout_fd = line_reader_open(stdout_of(members, process->slot), index, STDOUT_FILENO);
-    int stderr_fd = line_reader_open(stderr_of(members, process->slot), index, STDERR_FILENO);
+    int stdout_fd = line_reader_open_member(stdout_of(members, process->slot), report, index, STDOUT_FILENO);
+    int stderr_fd = open_stderr(members, report, index, stdout_fd);
     struct process_options options = {
         .command = members->config->program,
         .stdout_fd = stdout_fd,
         .stderr_fd = stderr_fd,
+        /* For a prompt or a debugger. Any other input would go in pieces to whichever member reads first. */
+        .keeps_stdin = isatty(STDIN_FILENO),
         .inherited_fd = -1,
         .own_session = true,
         .open_files = &members->open_files,
@@ -97,10 +113,13 @@ struct job_outcome members_start_one(struct member_slots *members, struct run_re
 {
     struct job_process *process = &job->processes[index];
     assert(members->pids[process->slot] == 0);
+    struct job_outcome logs = report_make_log_folder(report);
+    if (logs.code != CODE_OK)
+        return logs;
     /* A child of the slot's last process may still hold the pipes. */
     line_reader_close(stdout_of(members, process->slot), report);
     line_reader_close(stderr_of(members, process->slot), report);
-    pid_t pid = fork_member(members, job, index);
+    pid_t pid = fork_member(members, report, job, index);
     if (pid < 0)
         return explain_failed_start(members->config->program[0], process);
     members->pids[process->slot] = pid;

@@ -29,9 +29,11 @@ static void execute(const struct process_options *options, pid_t parent)
         return;
     if (dup2(options->stdout_fd, STDOUT_FILENO) < 0 || dup2(options->stderr_fd, STDERR_FILENO) < 0)
         return;
-    close(STDIN_FILENO);
-    if (open("/dev/null", O_RDONLY) != STDIN_FILENO)
-        return;
+    if (!options->keeps_stdin) {
+        close(STDIN_FILENO);
+        if (open("/dev/null", O_RDONLY) != STDIN_FILENO)
+            return;
+    }
     if (options->inherited_fd >= 0 && fcntl(options->inherited_fd, F_SETFD, 0) != 0)
         return;
     if (options->open_files && setrlimit(RLIMIT_NOFILE, options->open_files) != 0)

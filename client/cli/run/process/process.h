@@ -9,13 +9,14 @@
 struct process_options {
     char *const *command; /* its first word is looked up on PATH */
     int stdout_fd, stderr_fd;
+    bool keeps_stdin;                /* or else it reads /dev/null */
     int inherited_fd;                /* a further descriptor for the child, or -1 */
     bool own_session;                /* and so its own process group, whose number is its pid */
     bool blocks_job_signals;         /* it starts with SIGTERM, SIGUSR1 and SIGUSR2 blocked */
     const struct rlimit *open_files; /* NULL: the caller's limit */
 };
 
-/* Returns once the program runs, or -1 with errno set. It reads /dev/null, and dies with the caller. */
+/* Returns once the program runs, or -1 with errno set. It dies with the caller. */
 pid_t process_start(const struct process_options *options);
 
 /* Kills a process group, apart from the helpers that remove its shared memory once the rest has died. The
