@@ -23,8 +23,8 @@ class Launch(Run):
         own = {"TMPDIR": self.folder, "CLI_TEST_MARK": self.folder, "HOME": lab.folder}
         inherited = ("PET_", "OMP_NUM_THREADS", "PYTHON_EXEC", "TORCH_")
         kept = {name: value for name, value in clean_environment().items() if not name.startswith(inherited)}
-        env = {**kept, **{name: str(value) for name, value in {**own, **env}.items()}}
-        Process.__init__(self, command, log, env, start_new_session=True, cwd=lab.folder)
+        self.environment = {**kept, **{name: str(value) for name, value in {**own, **env}.items()}}
+        Process.__init__(self, command, log, self.environment, start_new_session=True, cwd=lab.folder)
         lab.adopt(self)
 
     def end(self, code=0):

@@ -48,7 +48,13 @@ def test_members_have_the_variables_of_torchruns_workers(lab):
         return [*words.split(), "--max-restarts", "3", *PRINT_VARIABLES]
 
     def torchrun(node):
-        words = [sys.executable, "-m", "torch.distributed.run", "--redirects=1", f"--log-dir={lab.folder}/{node}"]
+        words = [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            "--redirects=1",
+            f"--log-dir={lab.folder}/{node}",
+        ]
         command = [*in_namespace(site, node, f"gpu0{node + 1}"), *words, *line(node)]
         return lab.adopt(Process(command, lab.log_path("torchrun"), outside))
 

@@ -84,7 +84,15 @@ def test_tasks_share_machines_whose_names_are_the_same_and_do_not_resolve(lab):
     await_joined(tasks)
     tasks[0].signal(signal.SIGUSR1)
     members = [parse_variables(task.end()[0]) for task in tasks]
-    names = ["RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "MASTER_ADDR", "REGROUP_KEY"]
+    names = [
+        "RANK",
+        "WORLD_SIZE",
+        "LOCAL_RANK",
+        "LOCAL_WORLD_SIZE",
+        "GROUP_RANK",
+        "MASTER_ADDR",
+        "REGROUP_KEY",
+    ]
     assert pick(members, *names) == [f"{rank} 4 0 1 {rank} 192.0.2.1 unset" for rank in range(4)]
     assert len(set(pick(members, "MASTER_PORT", "REGROUP_NAME"))) == 1
 
@@ -105,7 +113,10 @@ def test_a_meeting_over_ipv6_and_an_address_of_the_users_choice(lab):
         host.ip(f"address add 2001:db8::{number}/64 dev eth0 nodad")
     line = "--nnodes 2 --rdzv-endpoint [2001:db8::1]:7000"
     for extra, address in [("", "2001:db8::1"), ("--local-addr 192.0.2.1", "192.0.2.1")]:
-        tasks = [on_node(site, 0, f"{line} {extra}", *PRINT_VARIABLES), on_node(site, 1, line, *PRINT_VARIABLES)]
+        tasks = [
+            on_node(site, 0, f"{line} {extra}", *PRINT_VARIABLES),
+            on_node(site, 1, line, *PRINT_VARIABLES),
+        ]
         assert [pick(task.variables(), "MASTER_ADDR") for task in tasks] == [[address]] * 2
 
 
@@ -114,10 +125,18 @@ def test_a_node_that_differs_is_told_how_and_the_meeting_goes_on(lab):
     line = "--nnodes 2 --rdzv-endpoint gpu01 --rdzv-id a"
     host = on_node(site, 0, line, "true")
     for change, env, reason in [
-        ("", {"HOME": lab.folder}, f"its secret, from {lab.folder}/.regroup/key, is not that of the meeting's"),
+        (
+            "",
+            {"HOME": lab.folder},
+            f"its secret, from {lab.folder}/.regroup/key, is not that of the meeting's",
+        ),
         ("--rdzv-id b", {}, "it has --rdzv-id b, and the meeting's host has --rdzv-id a"),
         ("--nnodes 1:2", {}, "it has --nnodes 1:2, and the meeting's host has --nnodes 2"),
-        ("--nproc-per-node 2", {}, "it has --nproc-per-node 2, and the meeting's host has --nproc-per-node 1"),
+        (
+            "--nproc-per-node 2",
+            {},
+            "it has --nproc-per-node 2, and the meeting's host has --nproc-per-node 1",
+        ),
         ("--spares 1", {}, "it has --spares 1, and the meeting's host has no --spares"),
     ]:
         guest = on_node(site, 1, f"{line} {change}", "true", **env)
@@ -230,7 +249,9 @@ def test_connections_that_are_no_tasks_are_bounded_and_keep_no_task_out(lab):
     line = "--nnodes 2 --rdzv-endpoint gpu01"
     host = on_node(site, 0, line, "true")
     wait_until(lambda: ":29400" in site.hosts[0].run("ss", "-ltn"), "the host listens")
-    strays = lab.spawn(["nsenter", "--net", "--target", site.hosts[1].pid, sys.executable, "-c", STRAY_CLIENTS])
+    strays = lab.spawn(
+        ["nsenter", "--net", "--target", site.hosts[1].pid, sys.executable, "-c", STRAY_CLIENTS]
+    )
     assert (strays.line(), strays.line()) == ("oldest ended: True", "request ended")
     assert 200 < len(os.listdir(f"/proc/{host.pid}/fd")) < 280
     assert on_node(site, 1, line, "true").end() == host.end() == []
@@ -247,7 +268,9 @@ while True:
 
 def test_a_port_that_another_program_has_is_named(lab):
     site = Site(lab, 2)
-    server = lab.spawn(["nsenter", "--net", "--target", site.hosts[0].pid, sys.executable, "-c", OTHER_SERVER])
+    server = lab.spawn(
+        ["nsenter", "--net", "--target", site.hosts[0].pid, sys.executable, "-c", OTHER_SERVER]
+    )
     assert server.line() == "ready"
     line = "--nnodes 2 --rdzv-endpoint gpu01 --start-timeout 0s"
     assert "another program has that port" in on_node(site, 0, line, "true").refusal(3)

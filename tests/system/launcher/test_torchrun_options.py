@@ -7,7 +7,9 @@ import socket
 import sys
 
 import pytest
+from harness import transports
 from harness.launch_lines import PRINT_VARIABLES, Launch, on_node, parse_variables, pick
+from harness.manual import code_spans, table_rows
 from harness.processes import BIN
 from harness.runs import MEMBER
 from harness.sites import Site
@@ -35,6 +37,14 @@ CPUS = len(os.sched_getaffinity(0))
 def test_the_size_of_a_job(lab, line, env, size):
     members = Launch(lab, line, *PRINT_VARIABLES, **env).variables()
     assert pick(members, "RANK", "LOCAL_RANK", "WORLD_SIZE") == [f"{i} {i} {size}" for i in range(size)]
+
+
+@pytest.mark.uses_nccl
+@pytest.mark.parametrize("count", ["gpu", "auto"])
+def test_a_member_for_each_gpu(lab, count):
+    transports.require("p2p", 1)
+    env = {**transports.environment("p2p", 0, lab.folder), "HOSTCUDA_DEVICES": 5}
+    assert len(Launch(lab, f"--nproc-per-node {count} echo here", **env).end()) == (transports.GPUS or 5)
 
 
 @pytest.mark.parametrize(
@@ -65,6 +75,8 @@ def test_the_size_of_a_job(lab, line, env, size):
         ("--nnodes 2 --rdzv-conf timeout=1min", {}, "timeout in --rdzv-conf takes a number"),
         ("--nnodes 2 --unit 3", {}, "a number from 1 to 2"),
         ("--signals-to-handle SIGTERM,SIGXCPU", {}, "has SIGXCPU"),
+        ("--tee 0:4", {}, "--tee takes 0 to 3"),
+        ("--local-ranks-filter 0-3", {}, "--local-ranks-filter takes numbers"),
         ("--virtual_local_rank", {}, "--virtual-local-rank is not supported: leave it out"),
         ("--logs-specs=mine", {}, "--logs-specs is not supported"),
         ("", {"PET_VIRTUAL_LOCAL_RANK": 1}, "PET_VIRTUAL_LOCAL_RANK is not supported"),
@@ -82,9 +94,26 @@ def test_an_option_whose_effect_would_be_missed_says_so(lab):
     quiet = "--monitor-interval 5 --start-method fork -t 3 -r 0 --signals-to-handle SIGTERM,SIGUSR1"
     job = Launch(lab, quiet, "true")
     assert (job.end(), job.log()) == ([], "")
-    job = Launch(lab, "--local-ranks-filter 1 --numa-binding node echo shown")
+    job = Launch(lab, "--redirects 3 --numa-binding node echo shown")
     assert job.end() == ["shown"]
-    assert [line.split()[1] for line in job.log().splitlines()] == ["--local-ranks-filter", "--numa-binding"]
+    assert [line.split()[1] for line in job.log().splitlines()] == ["--redirects", "--numa-binding"]
+
+
+@pytest.mark.parametrize(
+    "line, shown",
+    [
+        ("--local-ranks-filter 0,2 --tee 3", "err0 err2 out0 out2"),
+        ("-r 3 -t 1:2,2:3", "err1 err2 out2"),
+        ("--redirects 0:1,1:2", "err0 err2 out1 out2"),
+    ],
+)
+def test_output_that_is_not_shown_is_still_kept(lab, line, shown):
+    program = ["sh", "-c", "echo out$RANK; echo err$RANK >&2"]
+    job = Launch(lab, f"--nproc-per-node 3 --log-dir logs {line}", *program)
+    job.end()
+    assert sorted(record["text"] for record in job.seen(type="output")) == shown.split()
+    kept = sorted(path.read_text() for path in lab.folder.glob("logs/**/*.log"))
+    assert kept == [f"{stream}{rank}\n" for stream in ("err", "out") for rank in range(3)]
 
 
 def write_program(path, text):
@@ -210,3 +239,11 @@ def test_nodes_from_a_list_agree_on_the_store(lab):
     names = ["RANK", "LOCAL_RANK", "GROUP_RANK", "GROUP_WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR"]
     assert pick(members, *names) == [f"{rank} {rank % 2} {rank // 2} 2 2 gpu01" for rank in range(4)]
     assert len(set(pick(members, "MASTER_PORT"))) == 1
+
+
+def test_the_manual_lists_the_variables_that_members_get(lab):
+    job = Launch(lab, "--nproc-per-node 2", *PRINT_VARIABLES)
+    added = job.variables()[0].keys() - job.environment.keys() - {"PWD", "SHLVL", "_"}
+    rows = table_rows("docs/reference/torchrun.md#the-members-variables")
+    listed = {name for row in rows for name in code_spans(row[0])}
+    assert {name for name in added if not name.startswith("REGROUP_")} == listed

@@ -139,8 +139,6 @@ static void mention_idle_options(const char *const *values)
         const char *idle_value; /* with which it does nothing under torchrun either */
         const char *instead;
     } idle[] = {
-        {OPTION_REDIRECTS, "0", "all output is shown, and --log-dir keeps a copy"},
-        {OPTION_LOCAL_RANKS_FILTER, "", "every member's output is shown"},
         {OPTION_LOG_LINE_PREFIX_TEMPLATE, "", "each line is labelled with its member's id"},
         {OPTION_NUMA_BINDING, "", "members run on any CPU, unless the program binds itself"},
         {OPTION_EVENT_LOG_HANDLER, "null", "--json prints the job's events"},
@@ -174,7 +172,8 @@ bool torchrun_options_parse(const struct cli_arguments *arguments, struct torchr
         return false;
     if (options->nodes_max > 1 && !meeting_options_parse(arguments, options->nodes_max, &options->meeting))
         return false;
-    if (!parse_per_node(values[OPTION_NPROC_PER_NODE], &options->per_node))
+    if (!shown_output_parse(arguments, &options->shown) ||
+        !parse_per_node(values[OPTION_NPROC_PER_NODE], &options->per_node))
         return false;
     mention_idle_options(values);
     return true;

@@ -8,6 +8,7 @@
 #include "client/cli/arguments.h"
 #include "client/cli/run/config/hostlist.h"
 #include "client/cli/run/config/meeting_options.h"
+#include "client/cli/run/config/shown_output.h"
 
 struct torchrun_options {
     bool is_used;                         /* the command line is torchrun's, and gets its defaults */
@@ -19,6 +20,7 @@ struct torchrun_options {
     uint16_t master_port;                 /* or 0 */
     bool has_shutdown_timeout;
     uint32_t shutdown_timeout_s;
+    struct shown_output shown;
     struct meeting_options meeting; /* only if nodes_max is above 1 */
 };
 
