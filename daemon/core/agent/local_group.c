@@ -70,3 +70,10 @@ struct page *local_member_page(const struct local_member *member)
     assert(member->session && member->session->member == member);
     return member->session->page;
 }
+
+void local_member_read_page(struct local_member *member)
+{
+    member->begun_epoch = local_member_page(member)->begun_epoch;
+    if (local_member_page(member)->allows_restart)
+        member->group->allows_restart = true;
+}
