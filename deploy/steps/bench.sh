@@ -12,6 +12,11 @@ bench_torch() {
     run_script "$torch/bin/python" tests/bench/torch_recovery.py "$@"
 }
 
+bench_checkpoints() {
+    { build_for_tests && get_torch; } >&2
+    run_script "$torch/bin/python" tests/bench/checkpoints.py "$@"
+}
+
 # Only the table goes to the standard output.
 bench_peers() {
     {
@@ -28,6 +33,7 @@ bench() {
     '' | -*) bench_peers "$@" ;;
     quick) bench_peers --cases kill --trials 7 "${@:2}" ;;
     torch) bench_torch "${@:2}" ;;
+    checkpoints) bench_checkpoints "${@:2}" ;;
     *) usage >&2; exit 2 ;;
     esac
 }

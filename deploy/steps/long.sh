@@ -1,11 +1,14 @@
 # The runs that are too long for the test command.
 
 soak() {
-    [[ ${1:-load} =~ ^(load|sharded)$ ]] || { usage >&2; exit 2; }
+    [[ ${1:-load} =~ ^(load|sharded|restarts)$ ]] || { usage >&2; exit 2; }
     build_for_tests
     if [[ ${1:-} == sharded ]]; then
         get_torch
         REGROUP_TEST_SOAK=1 python_tests "$torch" tests/python/test_sharded.py
+    elif [[ ${1:-} == restarts ]]; then
+        get_torch
+        REGROUP_TEST_SOAK=1 python_tests "$torch" tests/python/test_whole_job_restarts.py
     elif [[ -n ${1:-} ]]; then
         run_script "$venv/bin/python" tests/soak/oversubscribed.py "${@:2}"
     else

@@ -31,6 +31,7 @@ Example:
 #   rollback                    What an interrupted batch puts back.
 #   commit_exchange, drift      How the members compare themselves.
 #   restart/                    `main` and `Steps`, which need nothing of the three lines above.
+#   checkpoint/, batch_*        The checkpoints of both loops, and what Batches puts into one.
 #   state_transfer, catch_up    How a newcomer gets the state, and comes to where the group is.
 #
 # regroup numbers its views by epoch, and PyTorch its passes over the data. Inside this package the first is

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import itertools
 import logging
+import os
 from collections.abc import Callable, Iterator, Sized
 from dataclasses import asdict
 from enum import Enum, auto
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch.utils.data import Dataset, IterableDataset
 
-from regroup.errors import Interrupted, Invalid
+from regroup.errors import Final, Interrupted, Invalid
+from regroup.torch.checkpoint.settings import KEPT_BY_DEFAULT, read_settings
 from regroup.torch.job import get_job
 from regroup.torch.loading import ShareLoader
 from regroup.torch.loss import global_mean
@@ -85,6 +88,11 @@ class Batches:
         shuffle: Whether each pass has a new order, which is that of a DistributedSampler.
         seed: The seed of that order.
         drop_last: Whether to leave out a short last batch.
+        checkpoint_dir: A folder that all members share, and no other job. With it, checkpoints are written in
+            the background, on SIGTERM, before the job gives up, and at the end of `epochs`. `epochs` loads
+            the newest as it starts, and `regroup run` starts the job again if it cannot recover in place.
+        checkpoint_every: The number of batches from one checkpoint to the next. The default is ten minutes.
+        checkpoints_kept: How many of the newest stay. None keeps all.
         **loader_options: DataLoader's other keywords, such as `num_workers` and `collate_fn`.
 
     Raises:
@@ -161,6 +169,9 @@ class Batches:
         shuffle: bool = True,
         seed: int = 0,
         drop_last: bool = False,
+        checkpoint_dir: str | os.PathLike[str] | None = None,
+        checkpoint_every: int | None = None,
+        checkpoints_kept: int | None = KEPT_BY_DEFAULT,
         **loader_options: Any,
     ) -> None:
         if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized):
@@ -169,6 +180,7 @@ class Batches:
             raise Invalid(f"batch_size is {batch_size}, and must be at least 1")
         if not loader_options.get("in_order", True):
             raise Invalid("in_order=False would give the members parts of different batches")
+        settings = read_settings(checkpoint_dir, checkpoint_every, checkpoints_kept)
         job = get_job()
         if any(isinstance(item, Batches) for item in job.protected):
             raise Invalid("a group has one Batches, since a newcomer could not tell which loop to enter")
@@ -192,7 +204,8 @@ class Batches:
         )
         self._loader = ShareLoader(dataset, self._global_batches, loader_options)
         self._rngs = Rngs(self._gpus())
-        self._rounds = Rounds(job, objects, self._rngs, self)
+        self._rounds = Rounds(job, objects, self._rngs, self, settings)
+        self._checkpoints = self._rounds.checkpoints
         self._progress = self._rounds.progress
         self._activity = StateMachine(_ACTIVITY_TRANSITIONS, _Activity.IDLE)
         self._rollback: Rollback | None = None  # in every activity but IDLE
@@ -225,20 +238,16 @@ class Batches:
 
         Raises:
             Invalid: The founders' models or batches differ, or the members have drifted apart, or the script
-                left a pass after a failed commit.
+                left a pass after a failed commit. Or `checkpoint_dir` is not shared, cannot be written, or
+                has a checkpoint that does not fit.
             SystemExit: This member is drained, or is a spare at the job's end.
             Final: This member is out.
         """
-        self._rounds.start_if_needed()
-        for data_epoch in itertools.count(self._progress.first_epoch()):
-            self._close_unused_batch()
-            if count is not None and data_epoch >= count:
-                self._progress.enter_epoch(count)
-                self._rounds.search_for_copies_before_the_end()  # the run tells the others what it found
-                self.run(lambda: None)  # so that all have come this far, with equal parameters
-                return
-            self._progress.enter_epoch(data_epoch)
-            yield data_epoch
+        try:
+            yield from self._run_epochs(count)
+        finally:
+            if self._checkpoints is not None:
+                self._checkpoints.termination.uninstall()
 
     def __iter__(self) -> Iterator[Any]:
         """Runs one pass. Iterate once for each epoch that `epochs` gives, and call `commit` for each batch.
@@ -263,6 +272,10 @@ class Batches:
         try:
             yield from self._run_pass(position.data_epoch)
         finally:
+            if self._checkpoints is not None:
+                self._checkpoints.after_body(is_complete=False)
+            if self._activity.state is _Activity.IN_BATCH:
+                self._save_if_group_has_failed()
             self._progress.leave_pass(position.data_epoch)
 
     def mean(self, total: torch.Tensor, count: torch.Tensor | int) -> torch.Tensor:
@@ -323,6 +336,7 @@ class Batches:
             self._roll_back_batch(interruption)
             return False
         except BaseException:
+            self._save_if_group_has_failed()
             self._become_idle()
             raise
         self._become_idle()
@@ -341,8 +355,9 @@ class Batches:
 
         Returns:
             What `work` returned in the attempt that committed. A newcomer or a resumed job whose state is
-            from after this call does not run the work. A newcomer then gets the group's result if that was
-            plain data of at most 64 KiB and equal on all members. Otherwise the result is None.
+            from after this call does not run the work. It then gets the group's result if that was plain data
+            of at most 64 KiB and equal on all members, unless `load_state_dict` has resumed it. Otherwise the
+            result is None.
 
         Raises:
             Invalid: It was called inside a pass or another `run`, or the script left a pass after a failed
@@ -371,6 +386,9 @@ class Batches:
             except Interrupted as interruption:
                 self._current_rollback().restore()
                 _log_rollback(position, interruption)
+            except Final:
+                self._save_if_group_has_failed()
+                raise
             finally:
                 self._become_idle()
                 self._step_check.allow_steps()
@@ -427,6 +445,20 @@ class Batches:
             gpus.add(device.index)
         return sorted(gpus)
 
+    def _run_epochs(self, count: int | None) -> Iterator[int]:
+        self._rounds.start_if_needed()
+        for data_epoch in itertools.count(self._progress.first_epoch()):
+            self._close_unused_batch()
+            if count is not None and data_epoch >= count:
+                self._progress.enter_epoch(count)
+                self._rounds.search_for_copies_before_the_end()  # the run tells the others what it found
+                self.run(lambda: None)  # so that all have come this far, with equal parameters
+                if self._checkpoints is not None:
+                    self.run(partial(self._checkpoints.write_last, count))
+                return
+            self._progress.enter_epoch(data_epoch)
+            yield data_epoch
+
     def _run_pass(self, data_epoch: int) -> Iterator[Any]:
         """Each turn gives the batch at the group's position, which only a commit or a sync moves."""
         shares: Iterator[Any] = iter(())
@@ -456,6 +488,8 @@ class Batches:
             yield next(shares)
             if self._activity.state is _Activity.IN_BATCH:
                 raise Invalid("call Batches.commit for every batch, also for one that the optimizer skips")
+            if self._checkpoints is not None and self._activity.state is _Activity.IDLE:
+                self._checkpoints.after_body(is_complete=True)
 
     def _open_batch(self, view: View, data_epoch: int, number: int) -> None:
         self._rounds.search_for_copies_if_due(begins_pass=number == 0)
@@ -463,6 +497,8 @@ class Batches:
         self.number = number
         self.indices = share.indices
         self.weight = share.weight
+        if self._checkpoints is not None:
+            self._checkpoints.open_batch(view)
         for model in self._objects.ddp_models:
             model.open_batch(self.weight)
         self._start_activity(_Activity.IN_BATCH, "it has not been called for this batch")
@@ -474,6 +510,10 @@ class Batches:
         rollback.restore()
         rollback.save_after_failure()
         _log_rollback(self._progress.group_position, interruption)
+
+    def _save_if_group_has_failed(self) -> None:
+        if self._checkpoints is not None:
+            self._checkpoints.on_round_abandoned(self._current_rollback())
 
     def _close_unused_batch(self) -> None:
         """Ends a batch that the script has left by a break before the commit, if there is one."""

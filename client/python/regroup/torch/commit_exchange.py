@@ -7,6 +7,7 @@ members compare themselves, and then the member's random states, for whoever com
 import base64
 import itertools
 import json
+import secrets
 import struct
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 import torch.distributed as dist
 
-from regroup.errors import Interrupted, Invalid
+from regroup.errors import Error, Interrupted, Invalid
 from regroup.torch.drift import (
     PARAMETER_FACT_PREFIX,
     TENSOR_FACT_PREFIX,
@@ -40,13 +41,22 @@ class _Header(NamedTuple):
     run_result_digest: int
     has_untracked_copy: int
     has_lost_untracked_copy: int
+    token: int  # drawn at random by each process, and never 0
+    layout_digest: int
+    wishes_checkpoint: int
 
 
 _HEADER_LENGTH = len(_Header._fields)
 
 
 class CommitExchange:
-    """Its state is the table of the latest commit, which a newcomer gets from a holder."""
+    """Its state is the table of the latest commit, which a newcomer gets from a holder.
+
+    Attributes:
+        layout_digest: For the next exchange: that of the part of a checkpoint that this member has taken.
+        wishes_checkpoint: Likewise: whether it wants the next batch to take one.
+        has_drifted: Whether a commit has shown that the members differ.
+    """
 
     def __init__(
         self,
@@ -55,6 +65,10 @@ class CommitExchange:
         history: OptimizerHistory,
         rngs: Rngs,
     ) -> None:
+        self.layout_digest = 0
+        self.wishes_checkpoint = False
+        self.has_drifted = False
+        self._own_token = 1 + secrets.randbits(62)
         self._job = job
         self._objects = objects
         self._history = history
@@ -88,6 +102,9 @@ class CommitExchange:
             run_result_digest=run_result_digest,
             has_untracked_copy=detector.has_found_copy,
             has_lost_untracked_copy=detector.has_lost_copy,
+            token=self._own_token,
+            layout_digest=self.layout_digest,
+            wishes_checkpoint=self.wishes_checkpoint,
         )
         row_bytes = struct.pack(f"{_HEADER_LENGTH}q", *header) + b"".join(self._rngs.get_states())
         row = _as_int64s(row_bytes).to(device)
@@ -104,19 +121,32 @@ class CommitExchange:
 
         Raises:
             Invalid: The members differ, or one has lost an untracked copy. All members have the same table,
-                so all of them give up.
+                so all of them raise it.
         """
         self._set_table(table)
         self._after_table = position.next_round()
-        if any(header.has_lost_untracked_copy for header in self._headers):
-            self._give_up(UNTRACKED_COPY_MESSAGE)
+        has_lost_copy = any(header.has_lost_untracked_copy for header in self._headers)
         variants = {(header.parameters_checksum, header.facts_hash) for header in self._headers}
-        if len(variants) > 1:
-            self._give_up(f"the replicas have drifted apart: {self._find_difference(position)}")
+        self.has_drifted = has_lost_copy or len(variants) > 1
+        if has_lost_copy:
+            self._fail_job(UNTRACKED_COPY_MESSAGE)
+        if self.has_drifted:
+            self._fail_job(f"the replicas have drifted apart: {self._find_difference(position)}")
 
     def had_any_untracked_copy(self) -> bool:
         """Whether some member had one at the latest commit."""
         return any(header.has_untracked_copy for header in self._headers)
+
+    @property
+    def token(self) -> int | None:
+        """A number that all members share, and no other job. None until a commit since the job's start."""
+        return (self._headers[0].token or None) if self._headers else None
+
+    def had_checkpoint_wish(self) -> bool:
+        return any(header.wishes_checkpoint for header in self._headers)
+
+    def had_equal_layouts(self) -> bool:
+        return len({header.layout_digest for header in self._headers}) == 1
 
     def had_equal_run_results(self) -> bool:
         return len({header.run_result_digest for header in self._headers}) == 1
@@ -237,8 +267,10 @@ class CommitExchange:
         dist.all_reduce(table)
         return table
 
-    def _give_up(self, reason: str) -> NoReturn:
-        self._job.group.give_up(reason)
+    def _fail_job(self, reason: str) -> NoReturn:
+        """It fails the job for good, since the same script would only drift again."""
+        with suppress(Error):
+            self._job.group.fail(reason)
         raise Invalid(reason)
 
     def _find_difference(self, position: LoopPosition) -> str:

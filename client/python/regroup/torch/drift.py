@@ -47,12 +47,17 @@ class OptimizerHistory:
     def facts(self, position: LoopPosition) -> Facts:
         """Gives this member's facts for the round at this position, with causes before their effects."""
         facts = {_POSITION_FACT: str(position), _STEPS_FACT: str(self.steps)}
-        facts.update(self._at_latest_step)
-        for optimizer in self._objects.optimizers:
-            facts.update(self._hyperparameter_facts(optimizer, "now"))
+        facts.update(self.settings())
         for name, parameter in self._objects.parameters().items():
             if not parameter.requires_grad:
                 facts[_FROZEN_FACT_PREFIX + name] = "False"
+        return facts
+
+    def settings(self) -> Facts:
+        """Gives those that each optimizer's latest step used, and those that it has now."""
+        facts = dict(self._at_latest_step)
+        for optimizer in self._objects.optimizers:
+            facts.update(self._hyperparameter_facts(optimizer, "now"))
         return facts
 
     def state_dict(self) -> dict[str, Any]:

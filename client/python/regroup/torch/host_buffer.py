@@ -10,6 +10,12 @@ from regroup.errors import Failed
 
 # A buffer starts with a byte that the GPU sets once all the rest is there. This much keeps the rest aligned.
 HEADER_BYTES = 64
+# A tensor, and a share of one, begins at a multiple of this many bytes, so that it splits no element.
+_ALIGNMENT = 64
+
+
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // _ALIGNMENT) * _ALIGNMENT
 
 
 class HostBuffer:
@@ -18,6 +24,7 @@ class HostBuffer:
     Attributes:
         bytes: All of the memory.
         cached_slices: For whoever fills it again and again: a key, and the slices that it made for that key.
+        is_being_written: Whether a checkpoint's writer still reads it.
     """
 
     def __init__(self, size: int) -> None:
@@ -26,6 +33,7 @@ class HostBuffer:
         self._mapping.madvise(mmap.MADV_DONTFORK)
         self.bytes = torch.frombuffer(self._mapping, dtype=torch.uint8)
         self.cached_slices: tuple[object, list[torch.Tensor]] = (None, [])
+        self.is_being_written = False
         self._is_pinned = False
 
     def __len__(self) -> int:

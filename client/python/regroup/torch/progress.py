@@ -68,6 +68,11 @@ class LoopProgress:
     def is_newcomer_catching_up(self) -> bool:
         return self._catch_up is not None and self._catch_up.is_newcomer
 
+    @property
+    def is_catching_up(self) -> bool:
+        """Whether the script has yet to come to the point that its state is from."""
+        return self._catch_up is not None
+
     # The script moves.
 
     def first_epoch(self) -> int:
@@ -103,12 +108,15 @@ class LoopProgress:
         has just committed. A newcomer that catches up is given that record instead.
 
         Returns:
-            On such a newcomer, the result of the run that it has skipped, if that is known. Otherwise None.
+            On such a newcomer, and on a resumed member, the result of the run that it has skipped, if that is
+            known. Otherwise None.
         """
         position = self.script_position
         if self._checkpoint_rngs_at is not None and position >= self._checkpoint_rngs_at:
             self._take_checkpoints_rngs(code_is_replayed=self._is_exact)
         catch_up = self._catch_up
+        if catch_up is not None and not catch_up.is_newcomer and self.replay_log.has(position):
+            return self.replay_log.run_result_at(position, self._job.device)
         if catch_up is None or not catch_up.is_newcomer:
             self.replay_log.record(position, run_result)
             return None

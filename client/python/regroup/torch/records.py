@@ -10,7 +10,10 @@ from regroup.torch.packing import dump_data, load_data, unpickle_outline
 
 
 class Distribution(NamedTuple):
-    """How a DTensor is spread over its mesh. No mesh outlives a call, so a parameter stands for it."""
+    """How a DTensor is spread over its mesh. No mesh outlives a call, so a parameter stands for it.
+
+    The names of the fields are stored in checkpoints, as are those of a TensorRecord.
+    """
 
     anchor: int  # the index of a DTensor on the same mesh, among those of the modules and optimizers
     placements: list[tuple[str, Any]] | None  # None if they are the anchor's
@@ -31,6 +34,7 @@ class TensorRecord(NamedTuple):
     is_statistic: bool  # a buffer that differs by rank, and of which any rank's will do at another size
     is_shared: bool  # each of its replicas keeps only a part
     is_global: bool  # a mesh or a DDP over all ranks proves that the job has one such tensor
+    first_rank: int | None  # of those that have the whole tensor between them; None if it is this rank's own
     start: int = 0  # the first of its bytes that this copy has
     stop: int = 0
     position: int = 0  # of those bytes in the copy's buffer
@@ -38,6 +42,17 @@ class TensorRecord(NamedTuple):
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def whole_shape(self) -> tuple[int, ...]:
+        return self.shape if self.distribution is None else self.distribution.shape
+
+    @property
+    def offset(self) -> tuple[int, ...]:
+        """Of this rank's part within the whole."""
+        if self.distribution is None or self.distribution.offset is None:
+            return (0,) * len(self.shape)
+        return self.distribution.offset
 
 
 class TensorIndex(NamedTuple):

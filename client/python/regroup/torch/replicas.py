@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 import torch.distributed as dist
 
-from regroup.errors import Interrupted, Invalid
+from regroup.errors import Error, Interrupted, Invalid
 from regroup.torch.hashing import checksums, stable_hash
 from regroup.torch.job import Job
 from regroup.torch.state_machine import StateMachine
@@ -70,8 +70,25 @@ class StagedBroadcast:
                 target.copy_(piece.view_as(target))
 
 
+class AllGradients:
+    """A script may be accumulating them, and no other state_dict holds them."""
+
+    def __init__(self, objects: TrainingObjects) -> None:
+        self._objects = objects
+
+    def state_dict(self) -> list[torch.Tensor | None]:
+        return [parameter.grad for parameter in self._objects.parameters().values()]
+
+    def load_state_dict(self, state: list[torch.Tensor | None]) -> None:
+        for parameter, gradient in zip(self._objects.parameters().values(), state, strict=True):
+            if gradient is None:
+                parameter.grad = None
+            else:
+                parameter.grad = torch.empty_like(parameter).copy_(gradient)
+
+
 class Replicas:
-    """Its state is the gradients, which a script may be accumulating, and no other state_dict holds."""
+    """Its state is the gradients."""
 
     def __init__(self, job: Job, objects: TrainingObjects) -> None:
         self._job = job
@@ -82,6 +99,10 @@ class Replicas:
     @property
     def have_started(self) -> bool:
         return self._startup.state is _Startup.DONE
+
+    @property
+    def are_uncompared(self) -> bool:
+        return self._startup.state is _Startup.UNCOMPARED
 
     def run_startup_round(self, loop_state: object, script_rngs: list[str]) -> None:
         """Uses up the open round for the next part of the startup. An interrupted one changes nothing.
@@ -107,15 +128,11 @@ class Replicas:
         return StagedBroadcast(self._shared_buffers(), self._job.device)
 
     def state_dict(self) -> list[torch.Tensor | None]:
-        return [parameter.grad for parameter in self._objects.parameters().values()]
+        return AllGradients(self._objects).state_dict()
 
     def load_state_dict(self, state: list[torch.Tensor | None]) -> None:
         self._startup.move_to(_Startup.DONE)  # only a group that has started sends its state
-        for parameter, gradient in zip(self._objects.parameters().values(), state, strict=True):
-            if gradient is None:
-                parameter.grad = None
-            else:
-                parameter.grad = torch.empty_like(parameter).copy_(gradient)
+        AllGradients(self._objects).load_state_dict(state)
 
     def _shared_buffers(self) -> list[torch.Tensor]:
         buffers: list[torch.Tensor] = []
@@ -156,7 +173,11 @@ class Replicas:
         with suppress(Interrupted):
             self._job.group.commit(advance=False)
             by_rank = [_StartupHashes(*hashes.tolist()) for hashes in gathered]
-            _require_alike(by_rank)
+            difference = _find_difference(by_rank)
+            if difference is not None:
+                with suppress(Error):
+                    self._job.group.fail(difference)
+                raise Invalid(difference)
             # An EMA that was copied from the model must follow it. A large frozen model is equal already, and
             # is worth leaving out.
             if len({hashes.values_outside_ddp for hashes in by_rank}) > 1:
@@ -175,17 +196,18 @@ class Replicas:
             self._startup.move_to(_Startup.DONE)
 
 
-def _require_alike(by_rank: list[_StartupHashes]) -> None:
+def _find_difference(by_rank: list[_StartupHashes]) -> str | None:
     first = by_rank[0]
     for rank, hashes in enumerate(by_rank):
         if hashes.shapes != first.shapes:
-            raise Invalid(f"ranks 0 and {rank} differ in their model")
+            return f"ranks 0 and {rank} differ in their model"
         if hashes.object_types != first.object_types:
-            raise Invalid(f"ranks 0 and {rank} differ in their objects of state")
+            return f"ranks 0 and {rank} differ in their objects of state"
         if hashes.loop_state != first.loop_state:
-            raise Invalid(f"ranks 0 and {rank} differ in their data, batch size, seed or position")
+            return f"ranks 0 and {rank} differ in their data, batch size, seed or position"
         if hashes.script_rngs != first.script_rngs:
-            raise Invalid(
+            return (
                 f"ranks 0 and {rank} differ in the random generators that they have made before the loop: "
                 "make each one on every member"
             )
+    return None

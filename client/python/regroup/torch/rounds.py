@@ -4,12 +4,15 @@ A batch is a round that is a step. Each Batches.run, and each part of the startu
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import torch
 
 from regroup.errors import Excluded, Failed, Interrupted, Invalid
+from regroup.torch.batch_checkpoints import BatchCheckpoints
+from regroup.torch.batch_state import BatchState
+from regroup.torch.checkpoint.settings import Settings
 from regroup.torch.commit_exchange import CommitExchange
 from regroup.torch.drift import OptimizerHistory
 from regroup.torch.job import Job, exit_quietly_if_not_needed
@@ -18,7 +21,7 @@ from regroup.torch.packing import Stateful
 from regroup.torch.position import CONTROL_FLOW_ADVICE, LoopPosition, Stage
 from regroup.torch.progress import LoopProgress
 from regroup.torch.replay_log import RunResult, save_run_result
-from regroup.torch.replicas import Replicas, StagedBroadcast
+from regroup.torch.replicas import AllGradients, Replicas, StagedBroadcast
 from regroup.torch.rng import Rngs
 from regroup.torch.script_variables import ScriptVariables
 from regroup.torch.state_transfer import transfer_bytes, transfer_state
@@ -41,9 +44,12 @@ class Rounds:
     Attributes:
         history: The optimizers' steps.
         progress: The positions of the script and of the group.
+        checkpoints: None in a job that has none.
     """
 
-    def __init__(self, job: Job, objects: TrainingObjects, rngs: Rngs, loop: Stateful) -> None:
+    def __init__(
+        self, job: Job, objects: TrainingObjects, rngs: Rngs, loop: Stateful, settings: Settings | None
+    ) -> None:
         """`loop` is the Batches, whose state is the position in the data."""
         self._job = job
         self._group = job.group
@@ -58,10 +64,17 @@ class Rounds:
         self.progress = LoopProgress(job, objects, self._exchange, self._variables)
         self._detector: UntrackedCopyDetector | None = None  # from the end of the startup on
         self._latest_join_step: int | None = None
+        self._structure = ModelStructure(objects)
+        self.checkpoints: BatchCheckpoints | None = None
+        if settings is not None:
+            bookkeeping = (AllGradients(objects), self.history, self.progress.replay_log, self._variables)
+            state = BatchState(
+                objects, self.history, loop, structure=self._structure, bookkeeping=bookkeeping
+            )
+            self.checkpoints = BatchCheckpoints(settings, job, state, self.progress, self._exchange)
 
     def protect_state(self) -> None:
         """Names all that a newcomer needs, and takes over the job's sync."""
-        structure = ModelStructure(self._objects)
         own_objects = (
             self._replicas,
             self.history,
@@ -71,7 +84,9 @@ class Rounds:
             self._loop,
         )
         protect(*self._objects.given, *own_objects)
-        self._job.protected.insert(0, structure)
+        if self.checkpoints is not None:
+            protect(self.checkpoints)
+        self._job.protected.insert(0, self._structure)
         self._job.on_sync = self._sync
         self._job.is_catching_up = lambda: self.progress.is_newcomer_catching_up
 
@@ -87,8 +102,9 @@ class Rounds:
         if self.progress.group_position > position:
             return None
         self.progress.approach_round(position)
-        view = self._open()
-        if self.progress.group_position != position:  # the begin has brought a holder's state
+        with nullcontext() if self.checkpoints is None else self.checkpoints.waiting_for_round():
+            view = self._open()
+        if self.progress.group_position != position:  # a holder's state or a checkpoint has been loaded
             return None
         self.progress.end_catching_up(position)
         return view
@@ -101,13 +117,24 @@ class Rounds:
         with self._explaining_failures():
             view = self._group.open_view or self._group.begin()
             while not self._replicas.have_started:
-                position_in_data = self._loop.state_dict() | {"rngs": None}  # those name their member
-                self._replicas.run_startup_round(position_in_data, self._rngs.script_names)
+                self._run_startup_round()
                 view = self._group.open_view or self._group.begin()
         if self._detector is None:
             self._detector = self._make_detector()
         self.progress.start_catching_up(self._objects_that_the_script_changes())
         return view
+
+    def _run_startup_round(self) -> None:
+        """Only the founders come here, so a newcomer to a running job reads no checkpoint."""
+        if self.checkpoints is not None and self._replicas.are_uncompared:
+            try:
+                self.checkpoints.load()
+            except Interrupted:
+                with suppress(Interrupted):
+                    self._group.commit(advance=False)  # which can only fail, and closes the round
+                return
+        position_in_data = self._loop.state_dict() | {"rngs": None}  # those name their member
+        self._replicas.run_startup_round(position_in_data, self._rngs.script_names)
 
     def _objects_that_the_script_changes(self) -> list[Stateful]:
         bookkeeping = {id(self._loop), id(self._exchange), id(self.progress.replay_log), id(self._variables)}
@@ -149,6 +176,8 @@ class Rounds:
         self._exchange.accept(table, position)
         buffers.apply()
         self.progress.record_commit(position)
+        if self.checkpoints is not None:
+            self.checkpoints.on_commit()
 
     def commit_run(self, work: Callable[[], Result]) -> Result:
         """Runs the work in the open round, and votes. Raises Interrupted if the work must run again."""
@@ -196,6 +225,7 @@ class Rounds:
         steps_since_join = step - (self._latest_join_step or 0)
         return (
             batch_number == 0
+            or (self.checkpoints is not None and self.checkpoints.is_taken)
             or step % _COMPARE_EVERY_STEPS == 0
             or steps_since_join < _COMPARE_STEPS_AFTER_JOIN
         )

@@ -43,7 +43,7 @@ class ScriptVariables:
         self._holders_numbers = {}
         if lost:
             _logger.warning(
-                "this newcomer did not get the script's plain variables: %s. Keep any that training or a "
+                "this member did not get the script's plain variables: %s. Keep any that training or a "
                 "save depends on in a regroup.torch.State",
                 "; ".join(lost[:_NUMBERS_REPORTED_MAX]),
             )

@@ -105,7 +105,7 @@ class ModelStructure:
 def _require_same_names(holders: dict[str, Any], own: dict[str, Any]) -> None:
     different = holders.keys() ^ own.keys()
     if different:
-        raise Failed(f"only one of the group and this newcomer has {min(different)}")
+        raise Failed(f"only one of the loaded state and this member has {min(different)}")
 
 
 def _load_module(module: nn.Module, state: dict[str, Any]) -> None:

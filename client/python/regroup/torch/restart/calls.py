@@ -1,14 +1,15 @@
 """One call of the function under `main`, and the rounds that it takes."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import NoReturn
 
 import torch
 import torch.distributed as dist
 
-from regroup.errors import Interrupted, Invalid
+from regroup.errors import Error, Interrupted, Invalid
 from regroup.torch.job import Job
+from regroup.torch.restart.checkpoints import Checkpoints
 from regroup.torch.restart.keeper import Keeper
 from regroup.view import View
 
@@ -24,14 +25,23 @@ class Call:
         generators_at_entry: Their states as the function was called.
         at_end: What to undo once the function has ended, and its last round too.
         before_last_vote: Set by the call's Steps.
+        checkpoints: Made by the first Steps that needs them, and handed from call to call.
     """
 
     _current: "Call | None" = None
 
-    def __init__(self, job: Job, keeper: Keeper, view: View, generators_at_entry: dict[str, bytes]) -> None:
+    def __init__(
+        self,
+        job: Job,
+        keeper: Keeper,
+        view: View,
+        generators_at_entry: dict[str, bytes],
+        checkpoints: Checkpoints | None,
+    ) -> None:
         self.job = job
         self.keeper = keeper
         self.generators_at_entry = generators_at_entry
+        self.checkpoints = checkpoints
         self.at_end = ExitStack()
         self.before_last_vote: Callable[[], None] | None = None
         self.has_stopped_job = False
@@ -68,8 +78,14 @@ class Call:
     def stop_job(self, reason: str) -> NoReturn:
         """All members call it together. They vote first, so that each has heard before any of them goes."""
         self.job.group.commit(advance=False)
+        self.fail_job(reason)
+
+    def fail_job(self, reason: str) -> NoReturn:
+        """For a cause that a replacement or a restart would only meet again. One member's call is enough."""
         self.has_stopped_job = True
-        raise Invalid(reason)
+        with suppress(Error):
+            self.job.group.fail(reason)
+        raise Invalid(reason) from None
 
     def add_up(self, numbers: Sequence[int]) -> list[int]:
         """Gives the sums over all members."""

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+import torch.distributed as dist
 from torch import nn
 from torch.distributed.tensor import DTensor
 
 from regroup.errors import Invalid
 from regroup.torch.hashing import checksum
-from regroup.torch.host_buffer import HEADER_BYTES, HostBuffer
+from regroup.torch.host_buffer import HEADER_BYTES, HostBuffer, aligned
 from regroup.torch.packing import Stateful, pickle_outline
 from regroup.torch.records import TensorRecord, bytes_of, dump_records, memory_order_of
 from regroup.torch.restart import internals
 from regroup.torch.restart.given import Given, OptimizerState
-from regroup.torch.restart.placements import Replicas, aligned, divide_among_replicas, own_share
+from regroup.torch.restart.placements import Replicas, divide_among_replicas, own_share
 
 # Each replica keeps all of a tensor that is smaller, such as a count of steps, which saves it a broadcast.
 _SHARED_BYTES_MIN = 256
@@ -162,12 +163,16 @@ def _describe(reading: Reading, given: Given, size: int, shares_replicas: bool) 
         distribution = None
         ddp = None
         is_global = False
+        first_rank = None
         if isinstance(tensor, DTensor):
             distribution = given.anchors.describe(tensor, given.titles[part])
             is_global = tensor.device_mesh.size() == size
+            if distribution.offset is not None:
+                first_rank = given.anchors.first_rank_of(tensor.device_mesh)
         elif shares_replicas and id(tensor) in ddp_by_tensor:
             ddp = ddp_by_tensor[id(tensor)]
             is_global = given.ddps[ddp].process_group.size() == size
+            first_rank = dist.get_global_rank(given.ddps[ddp].process_group, 0)
         may_have_replicas = distribution is not None or ddp is not None
         # Which gradients exist may differ between the replicas.
         is_gradient = given.parts[part] is given.gradients
@@ -185,6 +190,7 @@ def _describe(reading: Reading, given: Given, size: int, shares_replicas: bool) 
                 is_statistic=id(tensor) in statistics,
                 is_shared=is_shared,
                 is_global=is_global,
+                first_rank=first_rank,
             )
         )
     return records

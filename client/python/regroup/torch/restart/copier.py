@@ -12,7 +12,7 @@ from regroup.torch.restart.calls import Call
 from regroup.torch.restart.capture import CopyPlan, Reading, read_state
 from regroup.torch.restart.copy_in_flight import CopyInFlight
 from regroup.torch.restart.given import Given
-from regroup.torch.restart.host_copy import Manifest
+from regroup.torch.restart.host_copy import HostCopy, Manifest
 from regroup.torch.restart.resharding import Summary, find_obstacle, gather_from_all, summarize
 from regroup.torch.restart.resume_check import Facts
 from regroup.torch.rng import Rngs
@@ -29,8 +29,9 @@ _STEPS_POSTPONED_UNREMARKED = 1000
 class Copier:
     """Every member decides alike, from what all of them have heard at the latest commit."""
 
-    def __init__(self, call: Call, given: Given, first_step: int, copy_every: int) -> None:
-        self.first_step = first_step  # of the job, in its first call
+    def __init__(self, call: Call, given: Given, first_step: int, copy_every: int, token: str) -> None:
+        self.first_step = first_step  # as in a Manifest
+        self._token = token
         self._call = call
         self._given = given
         self._copy_every = copy_every
@@ -47,12 +48,17 @@ class Copier:
         self._reading: Reading | None = None  # of the state for the next copy
         self._in_flight: CopyInFlight | None = None
 
-    def resume(self, manifest: Manifest, *, is_resized: bool) -> None:
+    def resume(self, manifest: Manifest, *, is_safe: bool) -> None:
+        """`is_safe` says that the members and their buddies hold that copy at the present size."""
         self.first_step = manifest.first_step
         self._shares_replicas = manifest.shares_replicas
-        if not is_resized:
+        if is_safe:
             self._owes_copy = False
             self._safe_step = manifest.step
+
+    def request(self) -> None:
+        """Has the next step make a copy, whatever `copy_every` says."""
+        self._owes_copy = True
 
     def read_ahead(self, step: int) -> None:
         """Call it only if none of the script's code runs from here to `start_if_due`."""
@@ -84,6 +90,8 @@ class Copier:
         manifest = Manifest(
             step=step,
             first_step=self.first_step,
+            token=self._token,
+            listed=self._given.listed,
             titles=self._given.titles,
             outlines=reading.outlines,
             records=self._plan.pickled_records,
@@ -130,6 +138,24 @@ class Copier:
 
     def replica_balance(self) -> int:
         return 0 if self._in_flight is None else self._in_flight.replica_balance()
+
+    def copy_last_state(self, view: View, step: int, rngs: Rngs) -> HostCopy | None:
+        """Makes a copy that no step follows, and so is never safe. It lasts until the next is made."""
+        self.request()
+        while self.start_if_due(view, step, rngs):  # at most twice, since then no replicas are shared
+            assert self._in_flight is not None
+            own = self._in_flight.own
+            self.finish_transfers(next_step=b"")
+            unloadable = self._find_unloadable(own.manifest)
+            has_finding, balance = self._call.add_up([unloadable is not None, self.replica_balance()])
+            self._in_flight = None
+            if has_finding:
+                self._call.stop_job(next(filter(None, gather_from_all(unloadable))))
+            if balance == 0:
+                return own
+            self._shares_replicas = False
+        _logger.warning("the job's last state gets no checkpoint, since FSDP holds unreduced gradients")
+        return None
 
     def on_commit(self, view: View, *, is_torn: bool, replicas_differ: bool, postpones_next: bool) -> None:
         """A copy that is of no use is dropped, and the next step makes one in a way that cannot fail so."""

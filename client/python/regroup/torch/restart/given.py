@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
 from regroup.errors import Invalid
+from regroup.torch.checkpoint.settings import stock_names_of
 from regroup.torch.hyperparameters import Hyperparameters
 from regroup.torch.packing import Stateful
 from regroup.torch.restart import internals
@@ -126,11 +127,15 @@ class OtherParameters:
             internals.local_tensor(parameter).detach().copy_(internals.local_tensor(saved))
 
 
+_STOCK_KEYS: dict[type, str] = {ModuleState: "tensors", OptimizerState: "optimizer"}
+
+
 class Given:
     """Attributes:
     objects: As the script gave them.
     parts: One for each object, and then two that every job has.
     titles: The name of each part, for errors.
+    listed: Where a stock reader of a checkpoint finds each object's own state_dict among the parts.
     optimizers: Those of the objects that are optimizers.
     loaders: The parts that stand for DataLoaders with no state_dict of their own.
     """
@@ -141,6 +146,10 @@ class Given:
         self._other_parameters = OtherParameters()
         self.parts: list[Stateful] = [*map(_part_for, self.objects), self._other_parameters, self.gradients]
         self.titles = [*_titles_of(self.objects), "the optimizers' other parameters", "the gradients"]
+        names = [*stock_names_of(self.objects), "other_parameters"]
+        self.listed = {
+            name: (index, _STOCK_KEYS.get(type(self.parts[index]))) for index, name in enumerate(names)
+        }
         self.optimizers = [item for item in self.objects if isinstance(item, Optimizer)]
         self.loaders = [part for part in self.parts if isinstance(part, LoaderPosition)]
         self.list_contents()

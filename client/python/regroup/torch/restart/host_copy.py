@@ -15,7 +15,9 @@ class Manifest(NamedTuple):
     """All of a copy but its tensors' bytes."""
 
     step: int
-    first_step: int  # that the job took
+    first_step: int  # that the job took since its start, or since it resumed from a checkpoint
+    token: str  # the same for all the copies of one call of the function
+    listed: dict[str, tuple[int, str | None]]  # as in a checkpoint's Part
     titles: list[str]  # of the given objects
     outlines: list[bytes]  # the state of each, in which a tensor's index stands for it
     records: bytes  # a pickled TensorRecord for each index

@@ -39,6 +39,7 @@ class Keeper:
         self._synced: tuple[int, _Holdings] | None = None
         self._spare_own: HostBuffer | None = None
         self._spare_wards: HostBuffer | None = None
+        self._extra_own: HostBuffer | None = None  # only where a checkpoint has taken longer than a step
 
     @property
     def copy_count(self) -> int:
@@ -57,10 +58,12 @@ class Keeper:
 
     def own_buffer(self, size: int) -> HostBuffer:
         """Gives room for this member's next copy."""
+        if self._spare_own is not None and self._spare_own.is_being_written:
+            self._spare_own, self._extra_own = self._extra_own, self._spare_own
         if not _fits(self._spare_own, size):
             self._spare_own = None  # first, so that both never exist at once
             self._spare_own = HostBuffer(size)
-        assert self._spare_own is not None
+        assert self._spare_own is not None and not self._spare_own.is_being_written
         return self._spare_own
 
     def wards_buffer(self, size: int) -> HostBuffer:
@@ -90,6 +93,7 @@ class Keeper:
         self._synced = None
         self._spare_own = None
         self._spare_wards = None
+        self._extra_own = None
 
         view = sync.view
         holdings = _Holdings(_arrangement_of(view), self._agree_on_copy_count(sync))

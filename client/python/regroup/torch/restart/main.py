@@ -102,6 +102,7 @@ def main(
                     result: Result = caller.call_until_done(lambda: function(*arguments, **keywords))
             except BaseException as error:
                 if not _is_clean_exit(error):
+                    caller.before_giving_up(error)
                     with suppress(Error):
                         job.group.give_up(describe_error(error))
                 with suppress(Error):
@@ -157,9 +158,18 @@ class _Caller:
             call.end(is_last=False)
             self._job.stop_pytorch()
 
+    def before_giving_up(self, error: BaseException) -> None:
+        call = self._latest_call
+        if call is not None and call.checkpoints is not None:
+            call.checkpoints.before_giving_up(error, has_stopped_job=call.has_stopped_job)
+
     def end_last_call(self) -> None:
-        if self._latest_call is not None:
-            self._latest_call.end(is_last=True)
+        call = self._latest_call
+        if call is None:
+            return
+        if call.checkpoints is not None:
+            call.checkpoints.termination.uninstall()
+        call.end(is_last=True)
 
     def _start_call(self) -> Call:
         group = self._job.group
@@ -169,7 +179,8 @@ class _Caller:
         # So a replacement makes the same random choices in its set-up as the member before it.
         if view.rank in self._keeper.copies:
             self._generators_at_entry = self._keeper.copies[view.rank].manifest.generators_at_entry
-        return Call(self._job, self._keeper, view, self._generators_at_entry)
+        checkpoints = None if self._latest_call is None else self._latest_call.checkpoints
+        return Call(self._job, self._keeper, view, self._generators_at_entry, checkpoints)
 
     def _call(self, call: Call, function: Callable[[], Any]) -> Any:
         self._job.start_pytorch()

@@ -11,11 +11,9 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from regroup.errors import Invalid
+from regroup.torch.host_buffer import aligned
 from regroup.torch.records import Distribution, TensorRecord
 from regroup.torch.restart import internals
-
-# A share begins at a multiple of this many bytes, so that it splits no element.
-_SHARE_ALIGNMENT = 64
 
 # The process groups over whose ranks a tensor is equal. A tensor of one rank's own has none.
 Replicas = tuple[dist.ProcessGroup, ...]
@@ -46,6 +44,12 @@ class Anchors:
         for index, spread in enumerate(self._spreads):
             self._by_spread.setdefault(spread, index)
             self._by_mesh.setdefault(spread.mesh, index)
+        self._first_ranks: dict[DeviceMesh, int] = {}
+
+    def first_rank_of(self, mesh: DeviceMesh) -> int:
+        if mesh not in self._first_ranks:
+            self._first_ranks[mesh] = int(mesh.mesh.min())
+        return self._first_ranks[mesh]
 
     def gpu_mesh(self) -> DeviceMesh | None:
         return next((mesh for mesh in self._by_mesh if mesh.device_type == "cuda"), None)
@@ -147,10 +151,6 @@ def gather_shares(data: torch.Tensor, shares: Sequence[Share], replicas: Replica
                 dist.broadcast(
                     data[share.start : share.stop], group=group, group_src=share.coordinates[level]
                 )
-
-
-def aligned(nbytes: int) -> int:
-    return -(-nbytes // _SHARE_ALIGNMENT) * _SHARE_ALIGNMENT
 
 
 def _unravel(number: int, sizes: Sequence[int]) -> tuple[int, ...]:

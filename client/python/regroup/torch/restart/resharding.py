@@ -7,6 +7,7 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -34,6 +35,8 @@ from regroup.torch.restart.restore import require_same_objects
 from regroup.torch.state_transfer import memory_of
 from regroup.torch.values import canonical
 
+_MAY_RESIZE = "this job may change its size"
+
 
 class Summary(NamedTuple):
     """What of one copy must agree with the other copies, by the name of each value."""
@@ -53,7 +56,7 @@ def summarize(copy: HostCopy) -> Summary:
                 summary.forms[name] = stable_hash(canonical(value))
                 continue
             record = copy.records[value.number]
-            summary.forms[name] = stable_hash(value.number, _whole_shape(record), record.dtype)
+            summary.forms[name] = stable_hash(value.number, record.whole_shape, record.dtype)
             is_partial = record.distribution is not None and record.distribution.offset is None
             if (is_partial or not record.is_global) and not record.is_statistic:
                 data = copy.buffer.memory(record.position, record.position + record.stop - record.start)
@@ -62,24 +65,24 @@ def summarize(copy: HostCopy) -> Summary:
     return summary
 
 
-def find_obstacle(summaries: Sequence[Summary]) -> str | None:
+def find_obstacle(summaries: Sequence[Summary], premise: str = _MAY_RESIZE) -> str | None:
     """Names a value that one rank has for itself, and that so could not go to a group of another size."""
     contents: dict[tuple[str, object], tuple[int, bytes]] = {}
     for rank, summary in enumerate(summaries):
         for name in summaries[0].forms | summary.forms:
             if summary.forms.get(name) != summaries[0].forms.get(name):
-                return _describe_obstacle(name, 0, rank)
+                return _describe_obstacle(premise, name, 0, rank)
         for name, (part, digest) in summary.contents.items():
             first_rank, first_digest = contents.setdefault((name, part), (rank, digest))
             if digest != first_digest:
-                return _describe_obstacle(name, first_rank, rank)
+                return _describe_obstacle(premise, name, first_rank, rank)
     return None
 
 
-def _describe_obstacle(name: str, rank: int, other_rank: int) -> str:
+def _describe_obstacle(premise: str, name: str, rank: int, other_rank: int) -> str:
     return (
-        f"this job may change its size, but ranks {rank} and {other_rank} differ in {name}, which has no "
-        "rule for resharding: make it a DTensor or equal on all ranks, or keep the job at one size"
+        f"{premise}, but ranks {rank} and {other_rank} differ in {name}, which has no rule for resharding: "
+        "make it a DTensor or equal on all ranks, or keep the job at one size"
     )
 
 
@@ -109,33 +112,33 @@ class _Box(NamedTuple):
 
 
 def _box_of(record: TensorRecord) -> _Box:
-    if record.distribution is None or record.distribution.offset is None:
-        return _Box((0,) * len(record.shape), record.shape)
-    return _Box(record.distribution.offset, record.shape)
-
-
-def _whole_shape(record: TensorRecord) -> tuple[int, ...]:
-    return record.shape if record.distribution is None else record.distribution.shape
+    return _Box(record.offset, record.shape)
 
 
 class OtherSize:
     """A source for Restore. All members fill the same tensors in the same order, and serve each other."""
 
-    def __init__(self, call: Call, given: Given) -> None:
+    def __init__(
+        self, call: Call, given: Given, copies: dict[int, HostCopy], checkpoint: Path | None
+    ) -> None:
         view = call.view
-        keeper = call.keeper
         self._view = view
-        self._held = keeper.copies
+        self._held = copies
         own = {
             index: (copy.manifest, copy.next_step, summarize(copy))
-            for index, copy in keeper.copies.items()
+            for index, copy in copies.items()
             if index % view.size == view.rank
         }
         by_index = {index: each for theirs in gather_from_all(own) for index, each in theirs.items()}
         manifests, next_steps, summaries = zip(
             *(by_index[index] for index in range(len(by_index))), strict=True
         )
-        obstacle = find_obstacle(summaries)
+        premise = _MAY_RESIZE
+        if checkpoint is not None:
+            premise = (
+                f"the checkpoint {checkpoint} is of {len(manifests)} ranks, and this job has {view.size}"
+            )
+        obstacle = find_obstacle(summaries, premise)
         if obstacle is not None:
             call.stop_job(obstacle)
 
@@ -197,7 +200,7 @@ class OtherSize:
         if covered != math.prod(own.shape) or not all(
             self._are_whole(index, each) for each in chosen.values()
         ):
-            shape = _whole_shape(self.records[index])
+            shape = self.records[index].whole_shape
             raise Invalid(
                 f"the shards of a DTensor of shape {shape} do not add up, so it cannot be resharded"
             )

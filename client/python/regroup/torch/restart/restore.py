@@ -48,7 +48,7 @@ class OwnCopy:
     def prepare(self, own_shares: Sequence[Share]) -> None:
         for record, share in zip(self.records, own_shares, strict=True):
             if (share.start, share.stop) != (record.start, record.stop):
-                raise Invalid("the function has made other meshes or groups than in its previous call")
+                raise Invalid("the function has made other meshes or groups than when the copy was made")
 
     def fill(self, index: int, tensor: torch.Tensor) -> None:
         record = self.records[index]
@@ -93,6 +93,8 @@ class Restore:
             if isinstance(saved, TensorIndex) and isinstance(target, torch.Tensor):
                 record = self._source.records[saved.number]
                 local = internals.local_tensor(target)
+                if isinstance(target, DTensor) and target.shape != record.whole_shape:
+                    raise Invalid(f"{name} has the shape {tuple(target.shape)}, and had {record.whole_shape}")
                 if (local.shape, local.dtype) == (record.shape, record.dtype):
                     self._targets[saved.number] = target
 

@@ -4,9 +4,11 @@ import logging
 
 from torch.utils.data import DataLoader
 
+from regroup.torch.checkpoint.settings import accepts_changes_at, describe_changed_step
 from regroup.torch.restart import internals
 from regroup.torch.restart.calls import Call
 from regroup.torch.restart.capture import fingerprint, read_state
+from regroup.torch.restart.checkpoints import Loaded
 from regroup.torch.restart.data_loaders import LoaderPosition
 from regroup.torch.restart.given import Given
 from regroup.torch.restart.resharding import OtherSize, gather_from_all
@@ -23,29 +25,31 @@ class Resume:
     Attributes:
         is_resized: Whether a group of another size has made the copies.
         manifest: That of the copy whose plain values this rank has taken.
-        first_run: What the step after that copy did before the failure.
+        first_run: What the step after that copy did before the failure. None if no step followed it.
+        checkpoint: Where the copies were read, unless they were in memory.
     """
 
-    def __init__(self, call: Call, given: Given) -> None:
+    def __init__(self, call: Call, given: Given, loaded: Loaded) -> None:
         self._call = call
         self._given = given
         view = call.view
-        self.is_resized = call.keeper.copy_count != view.size
+        self.is_resized = loaded.copy_count != view.size
+        self.checkpoint = loaded.path
         self._source: Source
         if self.is_resized:
-            self._source = OtherSize(call, given)
+            self._source = OtherSize(call, given, loaded.copies, loaded.path)
         else:
-            require_same_objects(call.keeper.copies[view.rank].manifest, given)
-            self._source = OwnCopy(call.keeper.copies[view.rank])
+            require_same_objects(loaded.copies[view.rank].manifest, given)
+            self._source = OwnCopy(loaded.copies[view.rank])
         self.manifest = self._source.manifest
-        self.first_run = Facts.load(self._source.next_step)
+        self.first_run = Facts.load(self._source.next_step) if self._source.next_step else None
 
         self._load(list(range(len(given.parts))))
         # A loader's state_dict may start its pass, before the script has set the epoch.
         self._watched = [index for index, part in enumerate(given.parts) if not _is_data_loader(part)]
         self._as_loaded = self._fingerprints()
         _logger.info(
-            "the job resumes at step %d, from copies of %d ranks", self.manifest.step, call.keeper.copy_count
+            "the job resumes at step %d, from copies of %d ranks", self.manifest.step, loaded.copy_count
         )
 
     def begin_first_step(self, rngs: Rngs) -> None:
@@ -80,11 +84,14 @@ class Resume:
 
     def check_first_step(self, facts: Facts) -> str | None:
         """Gives the reason to stop, if the step has shown state that the copy lacks."""
+        step = self.manifest.step
+        if self.first_run is None or (self.checkpoint is not None and accepts_changes_at(step)):
+            return None
         finding = find_forgotten_state(self.first_run, facts, is_resized=self.is_resized)
+        if finding is not None and self.checkpoint is not None:
+            return describe_changed_step(step, finding)
         if finding is not None:
-            return (
-                f"the job cannot resume at step {self.manifest.step}, since that step has changed: {finding}"
-            )
+            return f"the job cannot resume at step {step}, since that step has changed: {finding}"
         if self._call.view.rank == 0:
             warn_of_differences(self.first_run, facts, is_resized=self.is_resized)
         return None

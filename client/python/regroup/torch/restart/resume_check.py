@@ -22,7 +22,10 @@ _GRADIENT_TOLERANCE = 0.1
 
 
 class Facts(NamedTuple):
-    """What one step did. Each value stands under the name that an error would give it."""
+    """What one step did. Each value stands under the name that an error would give it.
+
+    The names of the fields are stored in checkpoints.
+    """
 
     settings: dict[str, str]  # of the optimizers
     schedulers: dict[str, int]  # the steps of those that were not given

@@ -1,6 +1,9 @@
 """The loop of a job under `main`: it commits each step, copies the state, and resumes from a copy."""
 
+import os
+import secrets
 from collections.abc import Iterator
+from contextlib import nullcontext
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -10,8 +13,11 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from regroup.errors import Interrupted, Invalid
+from regroup.torch.checkpoint.finding import Unusable
+from regroup.torch.checkpoint.settings import KEPT_BY_DEFAULT, Settings, read_settings
 from regroup.torch.restart import internals
 from regroup.torch.restart.calls import Call, Restart
+from regroup.torch.restart.checkpoints import Checkpoints, Loaded
 from regroup.torch.restart.copier import Copier
 from regroup.torch.restart.given import Given
 from regroup.torch.restart.observer import StepObserver
@@ -29,7 +35,8 @@ class _Stage(Enum):
 
 
 _STAGE_TRANSITIONS = {
-    _Stage.BEFORE_FIRST_STEP: {_Stage.IN_STEP},
+    # The first step begins, or `until` finds that a checkpoint has taken all of its steps.
+    _Stage.BEFORE_FIRST_STEP: {_Stage.IN_STEP, _Stage.BETWEEN_STEPS},
     # A commit, the end of `until`, or the function's return.
     _Stage.IN_STEP: {_Stage.BETWEEN_STEPS},
     _Stage.BETWEEN_STEPS: {_Stage.IN_STEP},
@@ -43,6 +50,7 @@ class _Report(NamedTuple):
     copy_is_torn: int
     replica_balance: int
     has_unreduced_gradients: int
+    wishes_checkpoint: int
 
 
 class Steps:
@@ -52,7 +60,8 @@ class Steps:
     while the step computes, and is safe once that step has committed. So a failure repeats the step in flight
     and one before it, and whatever a step writes or prints happens at least once.
 
-    If there is a safe copy, making a Steps loads it. All members must make one, and take the same steps.
+    If there is a safe copy, making a Steps loads it, and otherwise the newest checkpoint. All members must
+    make one, and take the same steps.
 
     Beside the given objects, a copy has the random generators, each module's mode, which parameters are
     frozen, and gradients that no optimizer has used yet. While FSDP holds gradients that it has not
@@ -69,9 +78,15 @@ class Steps:
         start: The first step, for a script that has loaded a checkpoint. A copy in memory comes before it.
             The default is the option `start_step`, or 0.
         copy_every: The number of steps from one copy to the next. A failure repeats up to that many more.
+        checkpoint_dir: A folder that all members share, and no other job. With it, checkpoints are written in
+            the background, on SIGTERM, before the job gives up, and when the function returns after `until`.
+            And `regroup run` starts the job again if it cannot recover in place.
+        checkpoint_every: The number of steps from one checkpoint to the next. The default is ten minutes.
+        checkpoints_kept: How many of the newest stay. None keeps all.
 
     Raises:
-        Invalid: It is made outside `main`, or twice in one call, or an object's state cannot be copied.
+        Invalid: It is made outside `main`, or twice in one call, or an object's state cannot be copied. Or
+            `checkpoint_dir` is not shared, cannot be written, or has a checkpoint of other objects.
 
     Example:
         steps = Steps(model, optimizer, scheduler, loader)
@@ -83,7 +98,15 @@ class Steps:
             scheduler.step()
     """
 
-    def __init__(self, *state: Any, start: int | None = None, copy_every: int = 1) -> None:
+    def __init__(
+        self,
+        *state: Any,
+        start: int | None = None,
+        copy_every: int = 1,
+        checkpoint_dir: str | os.PathLike[str] | None = None,
+        checkpoint_every: int | None = None,
+        checkpoints_kept: int | None = KEPT_BY_DEFAULT,
+    ) -> None:
         self._call = Call.current()
         if self._call.before_last_vote is not None:
             raise Invalid(
@@ -95,19 +118,25 @@ class Steps:
             start = self._call.job.start_step
         if type(start) is not int or start < 0:
             raise Invalid(f"start is {start!r}, and must be a whole number from 0 on")
+        settings = read_settings(checkpoint_dir, checkpoint_every, checkpoints_kept)
         self._given = Given(state)
         self._machine = StateMachine(_STAGE_TRANSITIONS, _Stage.BEFORE_FIRST_STEP)
         self._observer = StepObserver(self._given)
-        self._copier = Copier(self._call, self._given, start, copy_every)
+        self._checkpoints = self._find_checkpoints(settings)
+        self._copier = Copier(self._call, self._given, start, copy_every, self._draw_token())
         self._rngs = Rngs([])
         self._number = start
         self._resume: Resume | None = None  # until the first step after it has been checked
-        self._call.before_last_vote = self._end_last_step
+        self._call.before_last_vote = self._before_last_vote
         self._install_hooks()
         if self._call.keeper.copy_count > 0:
-            self._resume = Resume(self._call, self._given)
-            self._number = self._resume.manifest.step
-            self._copier.resume(self._resume.manifest, is_resized=self._resume.is_resized)
+            self._resume_from_memory()
+        else:
+            if self._checkpoints is not None:
+                self._resume_from_checkpoint(self._checkpoints)
+            self._tell_daemons_the_step()
+        if self._checkpoints is not None:
+            self._checkpoints.begin_call(self._call.view, self._copier.first_step, self._number)
 
     @property
     def number(self) -> int:
@@ -129,13 +158,12 @@ class Steps:
         """
         is_resuming = self._resume is not None and self._machine.state is _Stage.BEFORE_FIRST_STEP
         if is_resuming and stop <= self._number:
-            self._call.stop_job(
-                f"the job resumes at step {self._number}, so the code after until({stop}) would run again, "
-                f"on later weights: skip both with `if steps.number < {stop}:`"
-            )
+            self._resume_at_the_end(stop)
         while True:
             if self._machine.state is _Stage.IN_STEP:
                 self._end_step(callers_variables(), copies_next=self._number + 1 < stop)
+                if self._number >= stop:
+                    self._copy_last_state()
             if self._number >= stop:
                 return
             self._begin_step()
@@ -160,6 +188,85 @@ class Steps:
         if self._machine.state is _Stage.IN_STEP:
             self._end_step(callers_variables(), copies_next=True)
         self._begin_step()
+
+    def _find_checkpoints(self, settings: Settings | None) -> Checkpoints | None:
+        call = self._call
+        if call.checkpoints is None and settings is not None:
+            call.checkpoints = Checkpoints(settings, call.job.group, call.keeper)
+            call.job.group.allow_restart()
+        if call.checkpoints is None:
+            return None
+        if settings is None:
+            call.fail_job("Steps had a checkpoint_dir in the function's previous call, and now has none")
+        for each in gather_from_all(settings):
+            difference = each.find_difference(call.checkpoints.settings)
+            if difference is not None:
+                call.fail_job(difference)
+        return call.checkpoints
+
+    def _draw_token(self) -> str:
+        """All members get the same."""
+        if self._checkpoints is None:
+            return ""
+        return f"{self._call.add_up([secrets.randbits(40)])[0]:x}"
+
+    def _resume_from_memory(self) -> None:
+        keeper = self._call.keeper
+        self._resume = Resume(self._call, self._given, Loaded(keeper.copies, keeper.copy_count, None))
+        self._number = self._resume.manifest.step
+        self._copier.resume(self._resume.manifest, is_safe=not self._resume.is_resized)
+
+    def _resume_from_checkpoint(self, checkpoints: Checkpoints) -> None:
+        try:
+            loaded = checkpoints.load(self._call.view, from_step=self._number)
+        except Unusable as error:
+            self._call.stop_job(str(error))
+        if loaded is None:
+            return
+        try:
+            self._resume = Resume(self._call, self._given, loaded)
+        except (RuntimeError, ValueError, KeyError) as error:  # as load_state_dict raises them
+            if isinstance(error, torch.OutOfMemoryError) or self._call.has_stopped_job or self._call.is_over:
+                raise
+            self._call.fail_job(f"the checkpoint {loaded.path} does not fit this script: {error}")
+        self._number = self._resume.manifest.step
+        self._copier.resume(self._resume.manifest, is_safe=False)
+
+    def _tell_daemons_the_step(self) -> None:
+        view = self._call.view
+        if view.step == self._number:
+            return
+        group = self._call.job.group
+        try:
+            group.set_step(self._number)
+            group.commit(advance=False)
+        except Interrupted as error:
+            raise Restart(str(error)) from None
+        if group.begin().epoch != view.epoch:
+            raise Restart("the members have changed")
+
+    def _resume_at_the_end(self, stop: int) -> None:
+        """Only the checkpoint of a finished job is from before the code that follows its loop."""
+        assert self._resume is not None
+        if stop < self._number or self._resume.first_run is not None:
+            source = "" if self._resume.checkpoint is None else f" from {self._resume.checkpoint}"
+            self._call.stop_job(
+                f"the job resumes at step {self._number}{source}, so the code after until({stop}) would run "
+                f"again, on later weights: skip both with `if steps.number < {stop}:`"
+            )
+        self._prepare_first_step(callers_variables())
+        self._resume = None
+        self._machine.move_to(_Stage.BETWEEN_STEPS)
+
+    def _copy_last_state(self) -> None:
+        if self._checkpoints is None:
+            return
+        try:
+            self._checkpoints.last_copy = self._copier.copy_last_state(
+                self._call.view, self._number, self._rngs
+            )
+        except Interrupted as error:
+            raise Restart(str(error)) from None
 
     def _install_hooks(self) -> None:
         """The optimizers' hooks are global, so that they also see one that is wrapped, or was not given."""
@@ -192,6 +299,10 @@ class Steps:
         if is_first:
             self._prepare_first_step(callers_variables())
         self._machine.move_to(_Stage.IN_STEP)
+        if self._checkpoints is not None:
+            self._checkpoints.begin_step(self._number)
+            if self._checkpoints.schedule.is_owed:
+                self._copier.request()
         is_copied = self._copier.start_if_due(view, self._number, self._rngs)
         self._observer.begin_step(records=is_copied, is_repeated=self._resume is not None)
 
@@ -214,9 +325,13 @@ class Steps:
             first_run = self._resume.first_run
         self._observer.begin_first_step(variables, first_run)
 
+    def _before_last_vote(self) -> None:
+        if self._machine.state is _Stage.IN_STEP:
+            self._end_last_step()
+        if self._checkpoints is not None:
+            self._checkpoints.finish(self._call.view)
+
     def _end_last_step(self) -> None:
-        if self._machine.state is not _Stage.IN_STEP:
-            return
         if dist.is_initialized():
             self._end_step({}, copies_next=False)
         else:  # the script has destroyed its groups, so the last vote alone ends this step
@@ -231,6 +346,7 @@ class Steps:
     def _vote(self, variables: dict[str, Any], copies_next: bool) -> None:
         view = self._call.view
         group = self._call.job.group
+        checkpoints = self._checkpoints
         # As much as possible is done before anything waits for the GPU, which is then still busy with the
         # step.
         has_unreduced_gradients = self._given.has_unreduced_gradients()
@@ -248,20 +364,23 @@ class Steps:
             copy_is_torn=self._copier.is_torn(),
             replica_balance=self._copier.replica_balance(),
             has_unreduced_gradients=has_unreduced_gradients,
+            wishes_checkpoint=checkpoints is not None and checkpoints.has_wish(),
         )
         total = _Report(*self._call.add_up(own))
         if total.has_finding:
             self._call.stop_job(next(filter(None, gather_from_all(finding))))
 
-        # The daemons count each step once, however often it has run.
-        steps_before = self._call.job.start_step + self._number - self._copier.first_step
-        group.commit(advance=steps_before >= view.step)
-        self._copier.on_commit(
-            view,
-            is_torn=total.copy_is_torn > 0,
-            replicas_differ=total.replica_balance != 0,
-            postpones_next=total.has_unreduced_gradients > 0,
-        )
+        with nullcontext() if checkpoints is None else checkpoints.voting():
+            # The daemons count each step once, however often it has run.
+            group.commit(advance=self._number >= view.step)
+            self._copier.on_commit(
+                view,
+                is_torn=total.copy_is_torn > 0,
+                replicas_differ=total.replica_balance != 0,
+                postpones_next=total.has_unreduced_gradients > 0,
+            )
+            if checkpoints is not None:
+                checkpoints.end_step(view, self._number, is_wished=total.wishes_checkpoint > 0)
         self._number += 1
         self._machine.move_to(_Stage.BETWEEN_STEPS)
         if group.begin().epoch != view.epoch:

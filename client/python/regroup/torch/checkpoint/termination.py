@@ -1,0 +1,113 @@
+"""Holds SIGTERM back until a checkpoint is written, and then lets it do what it would have done."""
+
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+_logger = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 0.1
+
+
+class Termination:
+    """The loop looks at `is_requested`, and calls `save_and_pass_on` where that suits it.
+
+    If the loop has not done so after `patience` seconds, the signal's handler does, as soon as `can_save`
+    allows. A handler runs on the main thread, also while that waits for the group.
+
+    Attributes:
+        is_requested: Whether a signal is being held back.
+    """
+
+    def __init__(self, save: Callable[[], None], can_save: Callable[[], bool], *, patience: float) -> None:
+        self.is_requested = False
+        self._save = save
+        self._can_save = can_save
+        self._patience = patience
+        self._pid = os.getpid()
+        self._previous: Any = signal.SIG_DFL
+        self._deadline = 0.0
+        self._is_saving = False
+        self._is_passing_on = False
+        self._reminder: threading.Thread | None = None
+        self._stop_reminding = threading.Event()
+
+    def install(self) -> None:
+        """Call it again wherever the script may have installed a handler of its own."""
+        present = signal.getsignal(signal.SIGTERM)
+        if present in (self._handle, signal.SIG_IGN):
+            return
+        if present is None or threading.current_thread() is not threading.main_thread():
+            _logger.warning("SIGTERM writes no checkpoint, since C code handles it or this is no main thread")
+            return
+        self._previous = present
+        signal.signal(signal.SIGTERM, self._handle)
+
+    def uninstall(self) -> None:
+        if self.is_requested:
+            self.save_and_pass_on()
+        is_on_main_thread = threading.current_thread() is threading.main_thread()
+        if is_on_main_thread and signal.getsignal(signal.SIGTERM) == self._handle:
+            signal.signal(signal.SIGTERM, self._previous)
+
+    def save_and_pass_on(self, save: Callable[[], None] | None = None) -> None:
+        """Returns only if the script has a handler of its own that does. `save` replaces the usual one."""
+        self._is_saving = True
+        try:
+            self._stop_reminding.set()
+            if self._reminder is not None:
+                self._reminder.join()  # its last signal is then handled here, and not taken for a new one
+            (save or self._save)()
+        except Exception:
+            _logger.exception("no checkpoint was written for SIGTERM")
+        finally:
+            self.is_requested = False
+            self._is_saving = False
+        self._pass_on(None)
+
+    def _handle(self, _number: int, frame: FrameType | None) -> None:
+        if self._is_passing_on:  # the script's handler has called the one that it replaced
+            _die()
+        if os.getpid() != self._pid:  # in a forked child
+            self._pass_on(frame)
+            return
+        if self._is_saving:
+            return
+        if not self.is_requested:
+            self.is_requested = True
+            self._deadline = time.monotonic() + self._patience
+            self._stop_reminding = threading.Event()
+            reminder = threading.Thread(target=self._remind, name="regroup SIGTERM", daemon=True)
+            reminder.start()
+            self._reminder = reminder
+        elif time.monotonic() >= self._deadline and self._can_save():
+            self.save_and_pass_on()
+
+    def _remind(self) -> None:
+        """Sends the signal again, since nothing else makes the main thread leave what it is doing."""
+        main_thread = threading.main_thread().ident
+        assert main_thread is not None
+        pause = self._patience + _RETRY_SECONDS
+        while not self._stop_reminding.wait(pause):
+            signal.pthread_kill(main_thread, signal.SIGTERM)
+            pause = _RETRY_SECONDS
+
+    def _pass_on(self, frame: FrameType | None) -> None:
+        if not callable(self._previous):
+            _die()
+        self._is_passing_on = True
+        try:
+            self._previous(signal.SIGTERM, frame)
+        finally:
+            self._is_passing_on = False
+
+
+def _die() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGTERM)
+    os._exit(128 + signal.SIGTERM)  # the first process of a container is spared the default
