@@ -104,7 +104,8 @@ def train(arguments: argparse.Namespace) -> None:
     loader = data.DataLoader(texts, BATCH, sampler=sampler)
     batches = endless(loader)
 
-    for step in regroup.torch.Steps(model, optimizer, scheduler, loader).until(arguments.steps):
+    steps = regroup.torch.Steps(model, optimizer, scheduler, loader, checkpoint_dir=arguments.checkpoints)
+    for step in steps.until(arguments.steps):
         tokens = next(batches).to(device)
         loss = functional.cross_entropy(model(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
         loss.backward()
@@ -124,4 +125,5 @@ parser.add_argument("--width", type=int, default=64, help="a multiple of 32 time
 parser.add_argument("--layers", type=int, default=2)
 parser.add_argument("--tensor-ranks", type=int, default=2, help="the ranks that share each layer")
 parser.add_argument("--save", metavar="FOLDER", help="for the trained model")
+parser.add_argument("--checkpoints", metavar="FOLDER", help="from which a restarted job resumes")
 train(parser.parse_args())

@@ -117,9 +117,8 @@ elif __name__ == "__main__":
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--sizes", nargs="+", type=int, default=[1, 2])
     parsed = parser.parse_args()
-    print(
-        "| | Members | A plain step | The step that copies | The next step | Whole cost |\n|---|---|---|---|---|---|"
-    )
+    print("| | Members | A plain step | The step that copies | The next step | Whole cost |")
+    print("|---|---|---|---|---|---|")
     for size in parsed.sizes:
         for kind in parsed.kinds:
             measure(kind, size, parsed)

@@ -18,7 +18,7 @@ import torch._dynamo  # noqa: F401  DDP would import it in each member, which ta
 import torch.distributed as dist
 import torch_collectives
 import torch_subgroups
-from harness import sharded_jobs
+from harness import checkpointed_jobs, sharded_jobs
 from torch import nn
 
 SAMPLES, BATCH, EPOCHS = 70, 12, 2
@@ -255,6 +255,21 @@ def train_sharded(member):
         watch=watch,
         device_id=int(os.environ["WORKER_DEVICE"]),
     )
+    member.record(rank=rank, digest=digest)
+
+
+def train_with_checkpoints(member):
+    """All members get SIGTERM at one step, if the mode names one."""
+    mode = member.mode
+    torch.cuda.set_device(int(os.environ["WORKER_DEVICE"]))
+
+    def at_top(step, _):
+        member.record(began=step)
+        if step == mode["terminated_at"]:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    script = checkpointed_jobs.SCRIPTS[mode["loop"]]
+    rank, digest = script(at_top, stop=12, backend="nccl", checkpoint_dir=mode["folder"], checkpoint_every=5)
     member.record(rank=rank, digest=digest)
 
 

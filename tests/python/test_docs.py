@@ -1,6 +1,7 @@
 """The manual's blocks that need NumPy or PyTorch. tests/system/docs/test_manual.py has the others."""
 
 import difflib
+import re
 import subprocess
 import sys
 import textwrap
@@ -71,6 +72,18 @@ def test_the_pytorch_pages_epochs_take_the_same_batches_through_a_kill():
     unbroken = printed_by(2, EPOCHS_READERS_PART.format(block=block, fatal_step=None))
     resumed = printed_by(2, EPOCHS_READERS_PART.format(block=block, fatal_step=3))
     assert len(resumed) > len(unbroken) == 6 and set(resumed) == set(unbroken)
+
+
+def test_the_checkpoints_page_writes_one_that_stock_pytorch_reads(tmp_path):
+    making = code_at("docs/reference/checkpoints.md#checkpoints", "python")
+    reading = code_at("docs/reference/checkpoints.md#read-one-with-stock-pytorch", "python")
+    function = code_at("docs/pytorch.md#write-the-function", "python")
+    function = re.sub(r"steps = .*\n", making.strip() + "\n", function).replace("until(30)", "until(20)")
+    function = function.replace("print(state.samples)", "print(model.weight.full_tensor().sum().item())")
+    plain_model = "model = torch.nn.Linear(16, 4)\n"
+    script = f"import os\nos.chdir({str(tmp_path)!r})\n{function}\n{plain_model}{reading}\n"
+    printed = printed_by(2, script + "print(model.weight.sum().item())")
+    assert len(printed) == 4 and len({line.split()[1] for line in printed}) == 1
 
 
 def test_the_batches_pages_accumulation_stops_after_its_updates():
