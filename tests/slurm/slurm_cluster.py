@@ -26,7 +26,6 @@ StateSaveLocation=/run/slurm
 SlurmdSpoolDir=/run/slurm
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
@@ -37,8 +36,18 @@ KillOnBadExit=1
 WaitTime=2
 KillWait=2
 JobRequeue=0
-NodeName=gpu[01-03,07] CPUs=4
+{nodes}
 PartitionName=all Nodes=ALL Default=YES
+"""
+
+PLAIN_NODES = "TaskPlugin=task/none\nNodeName=gpu[01-03,07] CPUs=4"
+
+# These bind each task to one of the machine's real CPUs, and have four GPUs that are harmless devices.
+BINDING_NODES = f"""
+TaskPlugin=task/affinity
+TaskPluginParam=autobind=threads
+GresTypes=gpu
+NodeName=gpu[01-03,07] CPUs={os.cpu_count()} Gres=gpu:4
 """
 
 BOOT = """
@@ -52,7 +61,7 @@ def children(pid):
 
 
 class Slurm:
-    def __init__(self, lab):
+    def __init__(self, lab, nodes=PLAIN_NODES):
         self.lab = lab
         self.home = lab.folder / "home"
         self.network = Network(lab, len(NODES) + 1)
@@ -64,7 +73,7 @@ class Slurm:
             "PATH": f"{lab.folder}/bin:/usr/sbin:/usr/bin:/sbin:/bin",
             "LD_LIBRARY_PATH": lab.folder / "bin",
         }
-        self.lay_out_files()
+        self.lay_out_files(nodes)
         munge = lab.folder / "munge"
         munged = f"munged -F -f --key-file {munge}/key --socket {munge}/socket --seed-file /run/seed"
         self.machines = {
@@ -77,7 +86,7 @@ class Slurm:
         wait_until(lambda: (munge / "socket").exists(), "munged listens")
         wait_until(lambda: self.run("sinfo", "-h", "-o", "%D %t").stdout == "4 idle\n", "the nodes are idle")
 
-    def lay_out_files(self):
+    def lay_out_files(self, nodes):
         folder = self.lab.folder
         folder.chmod(0o755)
         for name in ("bin", "home", "munge"):
@@ -92,7 +101,11 @@ class Slurm:
             shutil.copy(program, folder / "bin")
         (folder / "munge/key").write_bytes(os.urandom(128))
         (folder / "munge/key").chmod(0o600)
-        (folder / "slurm.conf").write_text(CONFIG.format(folder=folder))
+        (folder / "slurm.conf").write_text(CONFIG.format(folder=folder, nodes=nodes))
+        if "GresTypes" in nodes:
+            for gpu, device in enumerate(("null", "zero", "full", "urandom")):
+                (folder / f"gpu{gpu}").symlink_to(f"/dev/{device}")
+            (folder / "gres.conf").write_text(f"Name=gpu Flags=nvidia_gpu_env File={folder}/gpu[0-3]\n")
         (folder / "hosts").write_text(
             "".join(f"{host.address} {name}\n" for name, host in self.hosts.items())
         )

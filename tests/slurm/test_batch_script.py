@@ -62,10 +62,10 @@ def test_srun_itself_succeeds_after_a_lost_node(slurm):
 
 def test_several_tasks_on_a_node_are_one_job_and_two_jobs_share_the_nodes(slurm):
     script = SCRIPT.replace(SRUN, f"{SRUN}--distribution=cyclic ")
-    job = submit(slurm, "--ntasks-per-node=2", script=script)
+    job = submit(slurm, "--ntasks-per-node=2", "--exclusive=user", script=script)
     slurm.kill_task("gpu02")
     job.expect("recovered .* 7 members")
-    other = submit(slurm, size=4)
+    other = submit(slurm, "--exclusive=user", size=4)
     finish(slurm, job, other)
 
 

@@ -24,3 +24,11 @@ def test_a_killed_task_is_excused_only_if_the_others_did_all_the_work(lab, resul
     (lab.folder / "srun").chmod(0o755)
     env = clean_environment(PATH=f"{lab.folder}:{os.environ['PATH']}", SLURM_JOB_ID=1)
     assert subprocess.run([SCRIPT, results], env=env, cwd=lab.folder, timeout=PATIENCE).returncode == code
+
+
+def test_srun_is_told_to_outlast_a_member_that_runs_out_of_memory(lab):
+    """The variable is the one that srun reads from Slurm 24.11 on, and that sbatch --oom-kill-step sets."""
+    (lab.folder / "srun").write_text('#!/bin/sh\necho "$SLURM_OOM_KILL_STEP"')
+    (lab.folder / "srun").chmod(0o755)
+    env = clean_environment(PATH=f"{lab.folder}:{os.environ['PATH']}", SLURM_JOB_ID=1, SLURM_OOM_KILL_STEP=1)
+    assert subprocess.check_output([SCRIPT], env=env, cwd=lab.folder, timeout=PATIENCE) == b"0\n"
