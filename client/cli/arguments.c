@@ -212,7 +212,7 @@ static void print_option_help(const struct option_spec *option)
     if (option->letter)
         form = text_format("%s, %s", option->letter, option->name);
     form = text_format("%s %s", form.text, option->value ? option->value : "");
-    printf("  %-24s  %s\n", form.text, option->help);
+    printf("  %-26s  %s\n", form.text, option->help);
 }
 
 static void print_section(const char *title, uint64_t bits)

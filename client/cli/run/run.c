@@ -87,17 +87,17 @@ static int meet_and_run(const struct cli_arguments *arguments, struct run_config
     return code;
 }
 
-int run_command(const struct cli_arguments *given)
+int run_command(const struct cli_arguments *arguments)
 {
     guard_exit_on_stop_signals();
-    struct cli_arguments arguments = *given;
-    if (!torchrun_take_variables(&arguments))
+    struct cli_arguments completed = *arguments;
+    if (!torchrun_take_variables(&completed))
         return CODE_USAGE;
     struct run_config config;
     int code = CODE_USAGE;
-    if (run_config_from_arguments(&arguments, &config) && daemon_check_options(&arguments) &&
+    if (run_config_from_arguments(&completed, &config) && daemon_check_options(&completed) &&
         result_check_folder(&config))
-        code = meet_and_run(&arguments, &config);
+        code = meet_and_run(&completed, &config);
     run_config_free(&config);
     return code;
 }

@@ -1,6 +1,7 @@
 /* Tells Python scripts from other programs, and finds the Python that the user means. */
 #include "client/cli/run/config/program.h"
 
+#include <assert.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
@@ -146,6 +147,7 @@ static char *find_python(void)
 
 char **program_command(const struct cli_arguments *arguments, bool is_torchrun_line)
 {
+    assert(arguments->program[0]);
     size_t given = 0;
     while (arguments->program[given])
         given++;

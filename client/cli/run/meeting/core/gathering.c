@@ -291,6 +291,7 @@ static struct fixed_text describe_missing_ranks(const struct gathering *gatherin
     for (uint32_t i = 0; i < gathering->count; i++)
         if (!gathering->tasks[i]->hello->rank_is_binding)
             return NO_TEXT;
+    assert(gathering->tasks_max > 0);
     bool *is_present = allocated(calloc(gathering->tasks_max, sizeof *is_present));
     uint32_t *missing = allocated(calloc(gathering->tasks_max, sizeof *missing));
     for (uint32_t i = 0; i < gathering->count; i++)
