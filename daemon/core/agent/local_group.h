@@ -50,6 +50,7 @@ struct local_member {
     uint32_t beats;             /* its heartbeat counter, as last read from its page */
     uint64_t heard_us;          /* its silence, or its absence, counts from here */
     uint64_t layout;            /* as last read from its page */
+    uint32_t begun_epoch;       /* likewise */
     uint32_t declaration_count; /* of its layout, since the last tick */
 
     struct local_member_in_view in_view;
@@ -95,6 +96,8 @@ struct local_group {
     size_t member_count;           /* 0 only while a view is being installed */
     bool commits_locally;          /* some member here has done so, so votes must be read from the pages */
     uint64_t served_since_us;      /* the daemon has run, with a coordinator, without a break since then */
+    bool allows_restart;           /* the page of some member here has shown that */
+    char fatal_reason[TEXT_BYTES_MAX]; /* why a member here has asked for the group to fail; or empty */
 
     struct local_group_in_view in_view;
 };
@@ -122,5 +125,8 @@ void local_member_destroy(struct local_member *member);
 
 /* For a member that is connected. */
 struct page *local_member_page(const struct local_member *member);
+
+/* Likewise. Copies from the page what must still be known once the member is dead. */
+void local_member_read_page(struct local_member *member);
 
 #endif

@@ -114,6 +114,8 @@ static void end_and_tell_coordinator(struct agent *agent, struct session *sessio
         return;
 
     struct local_member *member = session->member;
+    if (member)
+        local_member_read_page(member);
     forwarding_withdraw(agent, session);
     session_end(session);
     if (member) {
