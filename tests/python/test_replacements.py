@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import os
 import pickle
 import random
 import resource
@@ -46,6 +47,7 @@ def is_the_moment(victim, epoch, batches, at=(1, 2)):
 def read_rank_once(victim):
     init_process_group("gloo")
     first = dist.get_rank(), dist.get_world_size()
+    assert first == (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
     batches = Batches(range(SAMPLES), BATCH)
     for epoch in batches.epochs(EPOCHS):
         for _ in batches:

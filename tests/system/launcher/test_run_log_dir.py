@@ -51,16 +51,26 @@ def test_a_replacement_has_files_of_its_own_which_are_written_at_once(lab, runni
     assert (folder / "stdout.1.log").read_text().startswith(f"pid {second}\n")
 
 
+def test_each_start_of_the_job_has_a_folder(lab, run):
+    program = shell('echo "start $TORCHELASTIC_RESTART_COUNT"; [ $TORCHELASTIC_RESTART_COUNT = 1 ]')
+    run(1, program, "--log-dir", "logs", "--max-restarts", 1).finish(0)
+    (folder,) = (lab.folder / "logs").iterdir()
+    assert {name: text for name, text in files_in(folder).items() if text} == {
+        "attempt_0/0/stdout.log": b"start 0\n",
+        "attempt_1/0/stdout.log": b"start 1\n",
+    }
+
+
 @pytest.mark.parametrize(
     ("folder", "cause"),
     [("file", "Not a directory"), ("/proc/logs", "No such file"), ("x" * 300, "File name too long")],
 )
 def test_a_bad_folder_starts_no_member(lab, run, folder, cause):
     (lab.folder / "file").touch()
-    job = run(1, ["touch", "started"], "--log-dir", folder)
+    job = run(1, ["touch", "started"], "--log-dir", folder, "--max-restarts", 1)
     job.finish(2)
     assert re.search(f"cannot write into --log-dir '{folder[:200]}': {cause}", job.log())
-    assert not (lab.folder / "started").exists()
+    assert not (lab.folder / "started").exists() and "again" not in job.log()
 
 
 def test_dev_null_keeps_no_files_as_under_torchrun(run):

@@ -95,19 +95,22 @@ int line_reader_open_member(struct line_reader *reader, struct run_report *repor
                             int stream)
 {
     const struct run_config *config = report->config;
+    const struct run_job *job = report->job;
+    uint32_t local_rank = job->processes[source].local_rank;
+    bool is_shown = shown_output_has(&config->torchrun.shown, local_rank, stream);
     int child_end = -1;
-    if (!config->json && isatty(stream) && run_config_slots(config) <= TERMINAL_SLOTS_MAX)
+    if (is_shown && !config->json && isatty(stream) && run_config_slots(config) <= TERMINAL_SLOTS_MAX)
         child_end = open_terminal(reader, source, stream);
     if (child_end < 0)
         child_end = line_reader_open(reader, source, stream);
     if (child_end < 0)
         return -1;
+    reader->is_hidden = !is_shown;
     fit_label(reader, report);
 
     /* A full disk must not keep a replacement from starting. */
-    const struct run_job *job = report->job;
-    if (*report->log_folder.path && !log_file_open(&reader->log, &report->log_folder, job->restarts,
-                                                   job->processes[source].local_rank, stream))
+    if (*report->log_folder.path &&
+        !log_file_open(&reader->log, &report->log_folder, job->restarts, local_rank, stream))
         note_log_failure(reader, report);
     return child_end;
 }
@@ -142,7 +145,8 @@ static bool read_available(struct line_reader *reader, struct run_report *report
             return got < 0 && errno == EAGAIN;
         if (!log_file_write(&reader->log, fresh, got))
             note_log_failure(reader, report);
-        reader->length += got;
+        if (!reader->is_hidden)
+            reader->length += got;
         *total += got;
         pass_on(reader, report, true);
     } while (*total <= (size_t)available);

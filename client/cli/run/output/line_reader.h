@@ -15,6 +15,7 @@ struct line_reader {
     int fd;           /* -1 when closed */
     uint32_t source;  /* the writer's index in the job, or FROM_DAEMON */
     bool is_terminal; /* a pseudoterminal, and not a pipe */
+    bool is_hidden;   /* from the console, but not from the log file */
     char *pending;    /* the start of a code or a character whose end has yet to come */
     size_t length;    /* of that */
     struct console_writer writer;

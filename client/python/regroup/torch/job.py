@@ -110,6 +110,8 @@ class Job:
             # An interrupted pass frees its tensors without the events that order its side streams. Their
             # kernels must have ended before new tensors get that memory.
             torch.cuda.synchronize(self.device)
+        # The launcher could only guess a newcomer's rank.
+        os.environ.update(RANK=str(self.rank), WORLD_SIZE=str(self.size))
         self._excepthook_before_pytorch = sys.excepthook
         default = group_creation.create_default_group(self.rank, self.size, self._bound_device)
         self._registry.show_ranks_to_pytorch(default)
