@@ -17,6 +17,12 @@ list(TRANSFORM meeting_core PREPEND ../client/cli/)
 target_sources(test_gathering PRIVATE ${meeting_core})
 target_link_libraries(test_gathering PRIVATE meeting_proto)
 
+# An archive, so that a test takes only the parts of the command that it needs.
+add_library(cli_parts STATIC $<FILTER:$<TARGET_OBJECTS:regroup_cli>,EXCLUDE,/main\\.c>)
+set_target_properties(cli_parts PROPERTIES LINKER_LANGUAGE C)
+target_link_libraries(cli_parts PUBLIC proto PkgConfig::JANSSON OpenSSL::Crypto ${CMAKE_DL_LIBS})
+target_link_libraries(test_restart PRIVATE cli_parts)
+
 target_link_libraries(test_config PRIVATE daemon_io)
 target_link_libraries(test_many_nodes PRIVATE daemon_io)
 target_link_libraries(test_outbox PRIVATE daemon_io)

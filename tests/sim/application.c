@@ -303,6 +303,9 @@ void application_run(void *context)
     bool is_in_library = member_is_in_operation(&worker->member) || stage == VOTING;
     if (worker->application.hangs && !is_in_library)
         return;
+    /* regroup_fail_group returns only once the member is out. */
+    if (*worker->member.fatal_reason && !member_is_out(&worker->member) && stage == BEGINNING)
+        return;
     bool is_parked = worker->application.parked_at >> stage & 1;
     if (worker->is_alive && !worker->process.pauses && !is_parked)
         stages[stage](worker);

@@ -213,8 +213,18 @@ static bool misses_a_leaver(const Rg__View *view)
     return false;
 }
 
+static bool was_asked_to_fail(void)
+{
+    for (int i = 0; i < sim.worker_count; i++)
+        if (*sim.workers[i].member.fatal_reason)
+            return true;
+    return false;
+}
+
 static bool must_fail(const Rg__View *view, const struct ledger_view *next)
 {
+    if (view->failure_is_final)
+        return was_asked_to_fail();
     bool may_retry_in_vain = sim.setup.impatient || sim.backend_errors > 0;
     if ((view->retries > RETRIES_MAX || view->stepless_retries > STEPLESS_RETRIES_MAX) && may_retry_in_vain)
         return !could_dismiss(next);

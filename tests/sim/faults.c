@@ -244,6 +244,15 @@ static void resign(struct sim_fault *fault)
     worker_wake(fault->worker);
 }
 
+static void fail_group(struct sim_fault *fault)
+{
+    fault->duration_us = 0;
+    /* It ends the run, so it is rarer than any weight can make it. */
+    if (fault->worker->is_alive && random_one_in(4))
+        member_fail_group(&fault->worker->member, "it has drifted");
+    worker_wake(fault->worker);
+}
+
 static void crash_member(struct sim_fault *fault)
 {
     fault->duration_us = 0;
@@ -361,6 +370,11 @@ static const struct sim_fault_kind {
      .nature = PASSING,
      .weight = 3},
     {.name = "a member gives itself up", .start = resign, .target = WORKER, .nature = FATAL, .weight = 1},
+    {.name = "a member may fail its group",
+     .start = fail_group,
+     .target = WORKER,
+     .nature = FATAL,
+     .weight = 1},
     {.name = "a member crashes", .start = crash_member, .target = WORKER, .nature = FATAL, .weight = 3},
     {.name = "a member leaves early", .start = leave_early, .target = WORKER, .nature = FATAL, .weight = 1},
     {.name = "a backend fails", .start = fail_backend, .target = WORKER, .nature = PASSING, .weight = 4},

@@ -10,6 +10,8 @@ import pytest
 from harness.processes import wait_until
 from harness.runs import shell
 
+NEWCOMERS_CRASH = shell('echo gpu $LOCAL_RANK; [ "$id" ] && exec $member')
+
 
 @pytest.fixture
 def elastic(running):
@@ -66,11 +68,10 @@ def test_a_newcomer_behind_a_wrapper_is_labelled_and_judged(run):
 
 
 def test_a_group_that_cannot_shrink_gets_replacements_unasked_up_to_a_bound(elastic):
-    job = elastic(2, "--max-restarts", 2, REGROUP_MIN_SIZE=2)  # as a program sets it for itself
+    # The variable is set as a program sets it for itself.
+    job = elastic(2, "--max-restarts", 2, program=NEWCOMERS_CRASH, REGROUP_MIN_SIZE=2)
     os.kill(job.member_pid(1), signal.SIGKILL)
-    for member in (2, 3):
-        os.kill(stepping(job, member), signal.SIGKILL)
-    job.expect(text="member 3 is not started again: --max-restarts is 2")
+    job.expect(text="newcomer +2 is not started again: --max-restarts is 2")
 
 
 @pytest.mark.parametrize("size, unit, spares", [(2, 1, 0), (2, 1, 1), (4, 2, 0)])
@@ -100,23 +101,31 @@ def test_no_replacement_comes(running, options, env):
 
 
 def test_a_group_that_can_shrink_gets_no_replacement_unasked(elastic):
-    job = elastic(3, REGROUP_NEWCOMER_TIMEOUT="1s")
+    job = elastic(3)
     for member in (1, 2):
         os.kill(job.member_pid(member), signal.SIGKILL)
-    assert "too few newcomers came" in job.summary(1)["reason"]
+    assert "no more newcomers will be started" in job.summary(1)["reason"]
+    assert len(job.seen(type="started")) == 3
+
+
+def test_max_restarts_alone_replaces_nobody_in_a_group_that_can_shrink(elastic):
+    job = elastic(3, "--min-size", 2, "--max-restarts", 1)
+    os.kill(job.member_pid(1), signal.SIGKILL)
+    job.expect(kind="recovered", size=2)
+    os.kill(job.member_pid(2), signal.SIGKILL)
+    job.expect(type="restart")
     assert len(job.seen(type="started")) == 3
 
 
 def test_respawn_backs_off_and_stops_at_its_bound(elastic):
-    job = elastic(2, "--respawn", "--max-restarts", 2, program=shell("echo gpu $LOCAL_RANK; exec $member"))
+    job = elastic(2, "--respawn", "--max-restarts", 2, program=NEWCOMERS_CRASH)
     os.kill(job.member_pid(1), signal.SIGKILL)
-    for member in (2, 3):
-        os.kill(stepping(job, member), signal.SIGKILL)
-    job.expect(text="member 3 is not started again: --max-restarts is 2")
-    assert finish_by(job, job.member_pid(0)) == [[0], [1, 2, 3], []]
+    job.expect(text="newcomer +2 is not started again: --max-restarts is 2")
+    assert finish_by(job, job.member_pid(0)) == [[0], [1], []]
+    assert job.expect(type="summary")["reason"].endswith("finished; the group went on without 1")
     assert [notice["text"] for notice in job.seen(type="notice")][:2] == [
         "starting member 1 again in 250ms (restart 1 of 2)",
-        "starting member 2 again in 500ms (restart 2 of 2)",
+        "starting newcomer +1 again in 500ms (restart 2 of 2)",
     ]
     assert (len(job.seen(text="gpu 1")), len(job.seen(type="started"))) == (3, 4)
 
@@ -146,7 +155,7 @@ def test_an_evicted_member_is_no_failure_and_is_not_started_again(elastic, daemo
     os.kill(job.member_pid(2), signal.SIGKILL)  # its restart would come after the other's
     assert finish_by(job, stepping(job, 3)) == [[0, 3], [2], [1]]
     assert len(job.seen(type="started")) == 4
-    assert job.expect(type="summary")["reason"].endswith("the group went on without 1; 1 removed by plan")
+    assert job.expect(type="summary")["reason"].endswith("finished; 1 lost and replaced; 1 removed by plan")
 
     answers = [json.loads(daemon.cli("why", "job", member, "--json").stdout) for member in range(1, 5)]
     assert [answer["outcome"] for answer in answers] == ["removed", "excluded", "left", "no_member"]

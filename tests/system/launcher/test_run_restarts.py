@@ -152,9 +152,12 @@ def test_an_unreadable_sample_ends_the_job_with_the_members_reason(run):
 
 
 def test_crashes_at_one_step_are_counted_across_restarts(run):
-    job = run(2, resumer("exit 1"), "--json", CHECKPOINT="saved", HOOK_FROM=13)
-    assert "members have crashed 3 times at step 13" in job.summary(1)["reason"]
-    assert 1 <= len(job.seen(type="restart")) <= 2
+    job = run(1, resumer("exit 1"), "--json", CHECKPOINT="saved", HOOK_FROM=13)
+    assert job.summary(1)["reason"] == (
+        "the group failed at step 13: no member is left; the job is not started again: "
+        "members have crashed 3 times at step 13; the last time, member 0 exited with code 7"
+    )
+    assert len(job.seen(type="restart")) == 2
 
 
 def test_members_that_are_killed_one_after_another_in_one_step_doom_nothing(run, lab):
@@ -167,9 +170,8 @@ def test_members_that_are_killed_one_after_another_in_one_step_doom_nothing(run,
     assert job.summary(0)["finished"] == [0]
 
 
-def test_a_job_whose_replacements_cannot_start_ends_with_the_cause(running):
-    program = shell('[ "$id" ] && exec $member')
-    job = running(2, "--min-size", 2, "--max-restarts", 0, program=program, REGROUP_STATELESS=1)
+def test_a_group_that_waits_for_newcomers_in_vain_ends_with_the_cause(running):
+    job = running(2, "--min-size", 2, "--max-restarts", 0, REGROUP_STATELESS=1)
     os.kill(job.member_pid(1), signal.SIGKILL)
     assert job.summary(1)["reason"].endswith(
         "1 of 2 members left in the group, below min_size 2, and no more newcomers will be started; "

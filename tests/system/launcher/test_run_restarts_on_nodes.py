@@ -75,7 +75,7 @@ def test_a_crash_in_a_program_that_never_joins_restarts_every_node(lab, kind):
 
 def test_a_task_that_is_launched_late_still_hears_of_a_crash(lab):
     nodes = Nodes(lab, 2, "shared")
-    program = shell(f'[ $id = 1 ] && {once("crash")} && exit 1; exec {BIN / "cli_resumer"} {STEPS}')
+    program = shell(f"[ $id = 1 ] && {once('crash')} && exit 1; exec {BIN / 'cli_resumer'} {STEPS}")
     early = nodes.start(1, 2, program, "--respawn")
     early.expect(type="exit", code=1)
     late = nodes.start(0, 2, program, "--respawn")
@@ -111,6 +111,7 @@ def test_a_restart_does_without_a_lost_node(lab, kind, lost):
     tasks = nodes.start_all(6, resumer(stop_at(25)), "--min-size", 4, **SAVES)
     await_step(tasks, 25, 2)
     nodes.site.power_off(lost, tasks.pop(lost))
+    tasks[0].expect(2, rule="node_lost")
     kill_all(*tasks)
     (lab.folder / "open-25").touch()
     assert [task.summary(0)["finished"] for task in tasks] == [[0, 1], [2, 3]]
@@ -118,11 +119,23 @@ def test_a_restart_does_without_a_lost_node(lab, kind, lost):
     assert [len(task.seen(text=SUM)) for task in tasks] == [2, 2]
 
 
+@either_daemon
+def test_a_program_that_never_joins_starts_again_without_a_lost_node(lab, kind):
+    script = "echo $RANK of $WORLD_SIZE; [ $TORCHELASTIC_RESTART_COUNT = 1 ] || exec sleep 999"
+    nodes = Nodes(lab, 2, kind, is_hasty=True)
+    first, second = nodes.start_all(4, shell(script), "--min-size", 2, "--max-restarts", 1)
+    second.expect(text="3 of 4")
+    nodes.site.power_off(1, second)
+    assert first.summary(0)["finished"] == [0, 1]
+    assert restarts_of(first) == [(1, 2, 0, 1)] and first.seen(text="1 of 2")
+
+
 def test_a_restart_needs_min_size(lab):
     nodes = Nodes(lab, 2, "private", is_hasty=True)
     first, second = nodes.start_all(2, resumer(stop_at(25)), **SAVES)
     await_step([first, second], 25, 1)
     nodes.site.power_off(1, second)
+    first.expect(rule="node_lost")
     kill_all(first)
     reason = first.summary(1)["reason"]
     assert reason.endswith("the remaining tasks have 1 of the 2 members that it needs (--min-size)")
@@ -134,6 +147,7 @@ def test_only_the_side_of_a_partition_with_the_quorum_starts_again(lab):
     *majority, cut_off = nodes.start_all(3, resumer(hook), "--min-size", 1, **SAVES)
     await_step([*majority, cut_off], 25, 1)
     nodes.site.network.unplug(nodes.site.hosts[2])
+    majority[0].expect(rule="node_lost")
     kill_all(*majority, cut_off)
     (lab.folder / "open-25").touch()
     await_step(majority, 26, 1)

@@ -174,8 +174,9 @@ static void note_failure(struct run_job *job, const Rg__Event *event)
     job->group_failed = true;
     job->failure_is_final = event->is_final;
     job->group_failure = text_format("the group %s", describe_event(event).text);
-    /* The daemon may know only that too few are left. */
-    if (job->loss.cause_is_reason && !event->is_final && !strstr(event->detail, "gave itself up"))
+    /* The daemon may know only that too few are left, or may quote the cause in part. */
+    bool has_cause = strstr(event->detail, text_format("%.64s", job->loss.cause.text).text) != NULL;
+    if (job->loss.cause_is_reason && !event->is_final && !has_cause)
         job->group_failure = text_format("%s; %s", job->group_failure.text, job->loss.cause.text);
 }
 

@@ -51,7 +51,8 @@ struct fixed_text deaths_describe_exclusion(const Rg__Event *event)
 {
     if (event->rule == RG__RULE__RULE_GAVE_UP)
         return text_format("%s", event->detail);
-    return text_format("member %" PRIu32 " was excluded: %s", event->member->id, event->detail);
+    const char *fate = event->kind == RG__EVENT__KIND__REMOVED ? "removed" : "excluded";
+    return text_format("member %" PRIu32 " was %s: %s", event->member->id, fate, event->detail);
 }
 
 void deaths_note_event(struct repeated_deaths *deaths, const Rg__Event *event)

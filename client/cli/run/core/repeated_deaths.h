@@ -61,7 +61,7 @@ const struct deadly_step *deaths_find_fatal(const struct repeated_deaths *deaths
 /* "members have crashed 3 times at step 20; the last time, member 2 was killed by SIGSEGV" */
 struct fixed_text deaths_describe(const struct deadly_step *deadly);
 
-/* For an exclusion: "member 2 was excluded: ...", or the member's own words if it gave up. */
+/* For an exclusion or a removal: "member 2 was excluded: ...", or the member's own words if it gave up. */
 struct fixed_text deaths_describe_exclusion(const Rg__Event *event);
 
 #endif

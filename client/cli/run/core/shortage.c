@@ -78,19 +78,25 @@ static bool may_end_the_wait(const struct run_job *job)
            (restart_is_enabled(job) && !job->loss.is_of_hardware);
 }
 
-static void act_on_shortage(struct run_job *job, const Rg__GroupStatus *group, struct shortage_action *action)
+static struct fixed_text describe_shortage(const Rg__GroupStatus *group)
 {
     const Rg__Settings *settings = group->settings;
+    if (group->n_members >= settings->min_size)
+        return text_format("a unit that the group needs has lost a member");
+    return text_format("%zu of %" PRIu32 " members left in the group, below min_size %" PRIu32,
+                       group->n_members, settings->size, settings->min_size);
+}
+
+static void act_on_shortage(struct run_job *job, const Rg__GroupStatus *group, struct shortage_action *action)
+{
     if (may_end_the_wait(job)) {
-        action->failure =
-            text_format("%zu of %" PRIu32 " members left with min_size %" PRIu32
-                        ", and no more newcomers will be started; %.380s",
-                        group->n_members, settings->size, settings->min_size, job_describe_loss(job).text);
+        action->failure = text_format("%s, and no more newcomers will be started; %.380s",
+                                      describe_shortage(group).text, job_describe_loss(job).text);
     } else if (!job->loss.wait_is_announced) {
         job->loss.wait_is_announced = true;
         action->notice =
             text_format("the group waits up to %s for newcomers, and this job will start no more",
-                        duration_format(settings->newcomer_timeout_ms).text);
+                        duration_format(group->settings->newcomer_timeout_ms).text);
     }
 }
 

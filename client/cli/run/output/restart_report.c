@@ -46,8 +46,9 @@ void report_restart(struct run_report *report, const char *cause)
     memset(report->task_may_be_gone, 0, tasks * sizeof *report->task_may_be_gone);
     report->reporting_task = report->job->remaining ? tasks : 0;
 
+    const struct task_map *map = &report->job->config->task_map;
     if (report->config->json)
         emit_restart(report, cause);
-    else
+    else if (!map->under_slurm || map->rank == 0) /* srun merges the tasks' output */
         say_restart(report, cause);
 }
