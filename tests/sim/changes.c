@@ -255,7 +255,7 @@ static void check_failure_and_waiting(const Rg__View *view, const struct ledger_
 {
     const struct ledger_view *before = &ledger.views[ledger.epoch];
     unsigned silent = departed_by(view, RG__RULE__RULE_SILENT) | departed_by(view, RG__RULE__RULE_NODE_LOST);
-    bool stops = *view->failure || view->awaits_newcomers;
+    bool stops = (*view->failure && !view->failure_is_final) || view->awaits_newcomers;
     bool could_go_on = ledger_can_go_on(next, next->members);
     bool can_replace = sim.setup.state != LAYOUT_UNPROTECTED && ledger_holds_state(next, next->members);
     REQUIRE(!stops || could_go_on || can_replace || !ledger_can_go_on(before, next->members | silent) ||

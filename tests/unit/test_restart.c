@@ -304,6 +304,19 @@ START_TEST(three_crashes_at_a_step_are_final_whatever_lies_between)
     expect_no_restart("crashed 3 times at step 20; the last time, member 3 exited with code 1");
 }
 
+START_TEST(crashes_count_in_whatever_order_the_processes_exit)
+{
+    form();
+    for (uint32_t task = 0; task < TASKS; task++)
+        exclude(task * FOUNDERS, RG__RULE__RULE_DIED, 20, true);
+    for (uint32_t task = TASKS; task-- > 0;) {
+        ck_assert(!is_doomed());
+        job_note_exit(&jobs[task], 0, SIGSEGV);
+        tell(task, notes_take_crash(&jobs[task]));
+    }
+    ck_assert(is_doomed());
+}
+
 START_TEST(crashes_at_different_steps_or_in_one_view_or_before_any_work_doom_nothing)
 {
     form();
@@ -398,6 +411,7 @@ RUN_TESTS(set_up, tear_down, only_checkpoints_respawn_or_an_explicit_bound_allow
           a_note_is_repeated_until_it_has_been_read_back, a_signal_to_one_task_forbids_a_restart,
           a_task_that_the_group_has_done_without_forbids_none,
           three_crashes_at_a_step_are_final_whatever_lies_between,
+          crashes_count_in_whatever_order_the_processes_exit,
           crashes_at_different_steps_or_in_one_view_or_before_any_work_doom_nothing,
           kills_doom_a_job_only_if_they_are_many_and_far_apart,
           a_slot_gets_its_restarts_back_only_if_the_job_got_further_with_its_member,

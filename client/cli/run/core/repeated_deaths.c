@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/wait.h>
 
 #include "client/cli/exit_code.h"
@@ -93,10 +94,14 @@ bool deaths_exit_is_crash(int wait_status)
 void deaths_note_crash(struct repeated_deaths *deaths, uint64_t step, uint32_t epoch, const char *cause)
 {
     struct deadly_step *deadly = find_step(deaths, step);
-    if (!deadly || epoch <= deadly->crash_epoch)
+    if (!deadly)
         return;
-    deadly->crashes++;
-    deadly->crash_epoch = epoch;
+    /* Processes take their time to exit, so the crashes come in any order. */
+    for (uint32_t i = 0; i < deadly->crashes; i++)
+        if (deadly->crash_epochs[i] == epoch)
+            return;
+    if (deadly->crashes < STEP_CRASHES_MAX)
+        deadly->crash_epochs[deadly->crashes++] = epoch;
     deadly->cause = text_format("%s", cause);
     deaths->changes++;
 }
@@ -104,7 +109,7 @@ void deaths_note_crash(struct repeated_deaths *deaths, uint64_t step, uint32_t e
 void deaths_note_restart(struct repeated_deaths *deaths)
 {
     for (uint32_t i = 0; i < deaths->count; i++)
-        deaths->steps[i].crash_epoch = 0;
+        memset(deaths->steps[i].crash_epochs, 0, sizeof deaths->steps[i].crash_epochs);
 }
 
 const struct deadly_step *deaths_find_fatal(const struct repeated_deaths *deaths)

@@ -32,8 +32,8 @@ struct deadly_step {
     uint32_t deaths;  /* crashes and kills */
     int64_t death_us; /* of the latest that was counted, since 1970 */
     uint32_t crashes;
-    uint32_t crash_epoch;    /* of the latest that was counted in this start, or 0 */
-    struct fixed_text cause; /* of the latest crash, or else of the latest death */
+    uint32_t crash_epochs[STEP_CRASHES_MAX]; /* of each; 0 for one of an earlier start */
+    struct fixed_text cause;                 /* of the latest crash, or else of the latest death */
 };
 
 struct repeated_deaths {
