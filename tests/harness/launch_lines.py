@@ -13,13 +13,15 @@ PRINT_VARIABLES = ["--no-python", "sh", "-c", r"env | tr '\n' '\t'; echo"]
 class Launch(Run):
     """The line is text or a list of words. It gets --json and a private daemon, and nothing else."""
 
-    def __init__(self, lab, line, *program, wrapper=(), regroup=BIN / "regroup", **env):
+    def __init__(
+        self, lab, line, *program, wrapper=(), daemon=("--private",), regroup=BIN / "regroup", **env
+    ):
         log = lab.log_path("regroup")
         self.folder = log.with_suffix(".tmp")
         self.folder.mkdir()
         self.records = []
         words = shlex.split(line) if isinstance(line, str) else line
-        command = [*wrapper, regroup, "run", "--json", "--private", *words, *program]
+        command = [*wrapper, regroup, "run", "--json", *daemon, *words, *program]
         own = {"TMPDIR": self.folder, "CLI_TEST_MARK": self.folder, "HOME": lab.folder}
         inherited = ("PET_", "OMP_NUM_THREADS", "PYTHON_EXEC", "TORCH_")
         kept = {name: value for name, value in clean_environment().items() if not name.startswith(inherited)}

@@ -5,12 +5,13 @@ import signal
 import sys
 
 import pytest
-from harness.launch_lines import PRINT_VARIABLES, on_node, parse_variables, pick
+from harness.cluster import PATIENT, Cluster
+from harness.launch_lines import PRINT_VARIABLES, Launch, in_namespace, on_node, parse_variables, pick
 from harness.processes import wait_until
 from harness.runs import MEMBER
 from harness.sites import CALM, GPUS, HASTY, Site, await_joined
 
-PATIENT = " ".join(CALM)
+CALM_WORDS = " ".join(CALM)
 SCRIPT = """
 import os, sys
 print(*(os.environ[name] for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")), *sys.argv[1:])
@@ -72,6 +73,20 @@ def test_a_job_survives_the_loss_of_the_node_at_which_it_met_which_then_cannot_s
     again.refusal(128 + signal.SIGINT)
 
 
+def test_a_program_that_never_joins_starts_again_without_the_node_at_which_it_met(lab):
+    site = Site(lab, 3)
+    line = f"--nnodes 2:3 --max-restarts 1 --rdzv-backend c10d --rdzv-endpoint gpu01 {' '.join(HASTY)}"
+    script = """echo $TORCHELASTIC_RESTART_COUNT: $RANK of $WORLD_SIZE at $MASTER_ADDR
+        [ $TORCHELASTIC_RESTART_COUNT = 1 ] || exec sleep 999"""
+    tasks = [on_node(site, node, line, "sh", "-c", script, name=GPUS[node]) for node in range(3)]
+    for rank, task in enumerate(tasks):
+        task.expect(text=f"0: {rank} of 3 at 192.0.2.1")
+    site.power_off(0, tasks[0])
+    os.kill(tasks[1].member_pid(1), signal.SIGKILL)  # as its collective would fail
+    for rank, task in enumerate(tasks[1:]):
+        assert f"1: {rank} of 2 at 192.0.2.2" in task.end()
+
+
 def test_tasks_share_machines_whose_names_are_the_same_and_do_not_resolve(lab):
     """The first machine's tasks meet over loopback, and must still be reached from the second."""
     site = Site(lab, 2)
@@ -118,6 +133,22 @@ def test_a_meeting_over_ipv6_and_an_address_of_the_users_choice(lab):
             on_node(site, 1, line, *PRINT_VARIABLES),
         ]
         assert [pick(task.variables(), "MASTER_ADDR") for task in tasks] == [[address]] * 2
+
+
+@pytest.mark.parametrize("are_joined", [True, False])
+def test_the_default_daemons_serve_the_job_only_if_they_are_one_cluster(lab, are_joined):
+    cluster = Cluster(lab, PATIENT, voters=1, plain=1)
+    site = Site(lab, 2, cluster.network)
+    as_default = 'mount -t tmpfs run /run && mkdir /run/regroup && ln -s "$0" /run/regroup/regroup.sock'
+    tasks = []
+    for node in range(2):
+        socket = cluster.nodes[node].socket if are_joined else lab.daemon().socket
+        wrapper = [*in_namespace(site, node, f"n{node}"), "sh", "-c", f'{as_default} && exec "$@"', socket]
+        tasks.append(Launch(lab, "--nnodes 2 --rdzv-endpoint gpu01", MEMBER, wrapper=wrapper, daemon=()))
+    await_joined(tasks)
+    assert [task.expect(type="job")["private"] for task in tasks] == [not are_joined] * 2
+    tasks[0].signal(signal.SIGUSR1)
+    assert [task.end() for task in tasks] == [["joined"]] * 2
 
 
 def test_a_node_that_differs_is_told_how_and_the_meeting_goes_on(lab):
@@ -199,7 +230,9 @@ def test_the_job_does_not_start_with_a_task_that_has_not_answered(lab):
 
 def test_the_last_call_starts_a_smaller_job_and_a_late_node_waits_only_for_the_next(lab):
     site = Site(lab, 3)
-    line = f"--nnodes 2:3 --nproc-per-node 2 --rdzv-endpoint gpu01 --rdzv-conf last_call_timeout=0 {PATIENT}"
+    line = (
+        f"--nnodes 2:3 --nproc-per-node 2 --rdzv-endpoint gpu01 --rdzv-conf last_call_timeout=0 {CALM_WORDS}"
+    )
     program = ["sh", "-c", f"echo $WORLD_SIZE $REGROUP_MIN_SIZE; exec {MEMBER}"]
     tasks = [on_node(site, node, line, *program) for node in range(2)]
     await_joined(tasks, 2)

@@ -75,7 +75,7 @@ def test_a_crash_in_a_program_that_never_joins_restarts_every_node(lab, kind):
 
 def test_a_task_that_is_launched_late_still_hears_of_a_crash(lab):
     nodes = Nodes(lab, 2, "shared")
-    program = shell(f'[ $id = 1 ] && {once("crash")} && exit 1; exec {BIN / "cli_resumer"} {STEPS}')
+    program = shell(f"[ $id = 1 ] && {once('crash')} && exit 1; exec {BIN / 'cli_resumer'} {STEPS}")
     early = nodes.start(1, 2, program, "--respawn")
     early.expect(type="exit", code=1)
     late = nodes.start(0, 2, program, "--respawn")
