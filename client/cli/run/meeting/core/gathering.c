@@ -278,9 +278,9 @@ int64_t gathering_review_ms(const struct gathering *gathering)
 static struct fixed_text describe_present(const struct gathering *gathering)
 {
     struct fixed_text names = NO_TEXT;
-    for (uint32_t i = 0; i < gathering->count && i < NAMES_SHOWN_MAX; i++)
+    for (uint32_t i = 0; i < gathering_size(gathering) && i < NAMES_SHOWN_MAX; i++)
         text_add_to_list(&names, name_of(gathering->tasks[i]->hello));
-    if (gathering->count > NAMES_SHOWN_MAX)
+    if (gathering_size(gathering) > NAMES_SHOWN_MAX)
         text_add_to_list(&names, "...");
     return names;
 }
