@@ -32,8 +32,8 @@ struct deadly_step {
     uint32_t deaths;  /* crashes and kills */
     int64_t death_us; /* of the latest that was counted, since 1970 */
     uint32_t crashes;
-    uint32_t crash_epoch;    /* of the latest that was counted in this start, or 0 */
-    struct fixed_text cause; /* of the latest crash, or else of the latest death */
+    uint32_t crash_epochs[STEP_CRASHES_MAX]; /* of each; 0 for one of an earlier start */
+    struct fixed_text cause;                 /* of the latest crash, or else of the latest death */
 };
 
 struct repeated_deaths {
@@ -61,7 +61,7 @@ const struct deadly_step *deaths_find_fatal(const struct repeated_deaths *deaths
 /* "members have crashed 3 times at step 20; the last time, member 2 was killed by SIGSEGV" */
 struct fixed_text deaths_describe(const struct deadly_step *deadly);
 
-/* For an exclusion: "member 2 was excluded: ...", or the member's own words if it gave up. */
+/* For an exclusion or a removal: "member 2 was excluded: ...", or the member's own words if it gave up. */
 struct fixed_text deaths_describe_exclusion(const Rg__Event *event);
 
 #endif
