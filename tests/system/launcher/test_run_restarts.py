@@ -173,10 +173,10 @@ def test_members_that_are_killed_one_after_another_in_one_step_doom_nothing(run,
 def test_a_group_that_waits_for_newcomers_in_vain_ends_with_the_cause(running):
     job = running(2, "--min-size", 2, "--max-restarts", 0, REGROUP_STATELESS=1)
     os.kill(job.member_pid(1), signal.SIGKILL)
-    assert job.summary(1)["reason"].endswith(
-        "1 of 2 members left in the group, below min_size 2, and no more newcomers will be started; "
-        "member 1 was killed by SIGKILL"
-    )
+    shortage, cause = job.summary(1)["reason"].split("; ")
+    assert shortage.endswith("below min_size 2, and no more newcomers will be started")
+    # The second is for a process that has yet to be reaped.
+    assert cause.startswith(("member 1 was killed by SIGKILL", "member 1 was excluded: its process ended"))
 
 
 def test_beside_a_shared_daemon_the_group_waits_for_a_newcomer_that_is_started_by_hand(running, lab, daemon):
