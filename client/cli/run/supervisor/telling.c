@@ -3,6 +3,7 @@
 
 #include "client/cli/clock.h"
 #include "client/cli/query.h"
+#include "client/cli/run/core/restart.h"
 #include "proto/envelope.h"
 
 enum { COMMAND_TIMEOUT_MS = 2000 };
@@ -32,8 +33,9 @@ void tell_note(struct run_supervisor *self, struct note_draft *draft)
     Rg__Tell *tell = MESSAGE(Tell, tell, .group = (char *)job->config->name, .note = &note);
     if (send_command(self, MESSAGE(Query, query, .body_case = RG__QUERY__BODY_TELL, .tell = tell)))
         return;
+    if (restart_is_enabled(job))
+        report_notice(&self->report, "the daemons are too old to start a job of several tasks again");
     job->past.notes_are_refused = true;
-    report_notice(&self->report, "the daemons are too old to start a job of several tasks again");
 }
 
 int64_t tell_news(struct run_supervisor *self)
