@@ -1,11 +1,13 @@
 """The calls of a job that resumes from checkpoints: allow_restart, set_step and fail."""
 
+import array
 import os
 
 import pytest
 import regroup
 from harness.processes import wait_until
 from members import die, hold, note, own_id
+from regroup import tcp
 
 
 @pytest.fixture
@@ -47,8 +49,9 @@ def test_a_misused_set_step_changes_nothing(alone):
 
 def lose_one_in_the_jump():
     with regroup.join(start_step=50) as group:
-        with pytest.raises(regroup.Interrupted), group.step(advance=False):
+        with pytest.raises(regroup.Interrupted), group.step(advance=False) as view:
             group.set_step(7)
+            tcp.allreduce(view, array.array("q", [0]))  # so that all are in the round
             if own_id() == 1:
                 die()
         with group.step(advance=False):
@@ -100,7 +103,7 @@ def allow_jump_and_die():
         group.allow_restart()
         group.allow_restart()
     jump(group, 7)
-    with group.step(advance=False):
+    with group.step(advance=False):  # which commits only if all have committed the jump
         pass
     die()
 

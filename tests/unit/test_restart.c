@@ -182,6 +182,8 @@ START_TEST(the_first_verdict_in_the_log_binds_every_task)
 
     tell(1, without_first);
     tell(0, with_all);
+    tell(2, (struct note_draft){.kind = RG__TASK_NOTE__KIND__GIVE_UP});
+    ck_assert(jobs[1].roster.verdict == VERDICT_RESTART);
     for (uint32_t task = 0; task < TASKS; task++)
         ck_assert(roster_leaves_out_own_task(&jobs[task].roster) == (task == 0));
     ck_assert_int_eq(restart_final_outcome(&jobs[0], job_outcome_of(&jobs[0])).code, CODE_NO_DAEMON);
