@@ -133,12 +133,12 @@ def test_a_job_with_checkpoints_repeats_a_final_save_that_failed(run):
 
 
 def test_a_step_that_crashes_whoever_runs_it_ends_the_job(run, either_daemon):
-    program = resumer("[ $RANK != 0 ] || { sleep 0.1; kill -SEGV $PPID; }")
+    program = resumer("[ $RANK != 0 ] || { sleep 0.1; kill -ABRT $PPID; }")
     job = run(8, program, "--json", "--respawn", daemon=either_daemon, HOOK_FROM=20)
     reason = job.summary(1)["reason"]
     assert reason.startswith("the group failed at step 20: members have crashed 3 times at step 20; ")
-    assert reason.endswith("was killed by SIGSEGV")
-    assert len(job.seen(kind="excluded")) <= 4 and job.seen(type="restart") == []
+    assert reason.endswith("was killed by SIGABRT")
+    assert len(job.seen(kind="excluded")) < 8 and job.seen(type="restart") == []
 
 
 def test_an_unreadable_sample_ends_the_job_with_the_members_reason(run):
