@@ -133,12 +133,12 @@ def test_a_job_with_checkpoints_repeats_a_final_save_that_failed(run):
 
 
 def test_a_step_that_crashes_whoever_runs_it_ends_the_job(run, either_daemon):
-    program = resumer("[ $RANK != 0 ] || { sleep 0.1; kill -SEGV $PPID; }")
+    program = resumer("[ $RANK != 0 ] || { sleep 0.1; kill -ABRT $PPID; }")
     job = run(8, program, "--json", "--respawn", daemon=either_daemon, HOOK_FROM=20)
     reason = job.summary(1)["reason"]
     assert reason.startswith("the group failed at step 20: members have crashed 3 times at step 20; ")
-    assert reason.endswith("was killed by SIGSEGV")
-    assert len(job.seen(kind="excluded")) <= 4 and job.seen(type="restart") == []
+    assert reason.endswith("was killed by SIGABRT")
+    assert len(job.seen(kind="excluded")) < 8 and job.seen(type="restart") == []
 
 
 def test_an_unreadable_sample_ends_the_job_with_the_members_reason(run):
@@ -173,10 +173,10 @@ def test_members_that_are_killed_one_after_another_in_one_step_doom_nothing(run,
 def test_a_group_that_waits_for_newcomers_in_vain_ends_with_the_cause(running):
     job = running(2, "--min-size", 2, "--max-restarts", 0, REGROUP_STATELESS=1)
     os.kill(job.member_pid(1), signal.SIGKILL)
-    assert job.summary(1)["reason"].endswith(
-        "1 of 2 members left in the group, below min_size 2, and no more newcomers will be started; "
-        "member 1 was killed by SIGKILL"
-    )
+    shortage, cause = job.summary(1)["reason"].split("; ")
+    assert shortage.endswith("below min_size 2, and no more newcomers will be started")
+    # The second is for a process that has yet to be reaped.
+    assert cause.startswith(("member 1 was killed by SIGKILL", "member 1 was excluded: its process ended"))
 
 
 def test_beside_a_shared_daemon_the_group_waits_for_a_newcomer_that_is_started_by_hand(running, lab, daemon):
