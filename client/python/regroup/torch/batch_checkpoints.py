@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import torch
 
 from regroup.errors import Error, Failed, Invalid, Unavailable
+from regroup.torch.batch_resume_check import ResumeCheck
 from regroup.torch.batch_state import BatchState, read_checkpoint
 from regroup.torch.checkpoint.finding import Unusable, load_newest, require_folder
 from regroup.torch.checkpoint.part import Identity, Part
@@ -22,7 +23,6 @@ from regroup.torch.checkpoint.settings import Settings, accepts_changes_at, desc
 from regroup.torch.checkpoint.termination import Termination
 from regroup.torch.checkpoint.writer import Writer
 from regroup.torch.commit_exchange import CommitExchange
-from regroup.torch.drift import Facts
 from regroup.torch.job import Job
 from regroup.torch.position import LoopPosition, Stage
 from regroup.torch.progress import LoopProgress
@@ -36,6 +36,8 @@ _LOOP = "Batches"
 # After a failure of the group, kernels that have not ended in this time are taken to be stuck for good.
 _GPU_SECONDS_MAX = 10
 _GPU_POLL_SECONDS = 0.01
+# After SIGTERM a batch or a run has this long to end. Then it is rolled back, since SIGKILL may be near.
+_ROUND_END_SECONDS = 5
 
 
 class BatchCheckpoints:
@@ -46,13 +48,15 @@ class BatchCheckpoints:
         settings: Settings,
         job: Job,
         state: BatchState,
+        check: ResumeCheck,
         progress: LoopProgress,
         exchange: CommitExchange,
     ) -> None:
-        self.termination = Termination(self._write_alone_if_at_rest, self._is_at_rest, patience=0)
+        self.termination = Termination(self._write_for_sigterm, self._can_write_for_sigterm, patience=0)
         self._settings = settings
         self._job = job
         self._state = state
+        self._check = check
         self._progress = progress
         self._exchange = exchange
         self._schedule = Schedule(settings)
@@ -62,7 +66,7 @@ class BatchCheckpoints:
         self._divides = True  # whether the members' states have been seen to have one layout
         self._taken: Part | None = None  # at the top of the open batch
         self._committed: Part | None = None  # and waiting for the rest of the loop's body
-        self._first_run: Facts | None = None  # of the step after the checkpoint from which the job resumed
+        self._open_round: tuple[Rollback, torch.Tensor] | None = None  # with a sample of the parameters
         job.group.allow_restart()
 
     @property
@@ -75,7 +79,7 @@ class BatchCheckpoints:
             "settings": (str(self._settings.folder), self._settings.every, self._settings.kept),
             "first_step": self._schedule.first_step,
             "divides": self._divides,
-            "first_run": self._first_run,
+            "check": self._check.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -86,7 +90,7 @@ class BatchCheckpoints:
         require_folder(self._settings)
         self._schedule.first_step = state["first_step"]
         self._divides = state["divides"]
-        self._first_run = state["first_run"]
+        self._check.load_state_dict(state["check"])
 
     # Resuming.
 
@@ -115,15 +119,20 @@ class BatchCheckpoints:
             self._stop_job(f"the checkpoint {stored.path} does not fit this script: {error}")
         group.set_step(stored.step)
         self._schedule.first_step = stored.step
-        self._first_run = None if accepts_changes_at(stored.step) else stored.details["next_step"]
+        self._progress.follow_log(self._exchange.take_holders_rngs if stored.has_own_rngs else None)
+        self._check.load_state_dict(None if accepts_changes_at(stored.step) else stored.details["check"])
 
-    def _check_first_step(self) -> None:
-        """A restart resets a forgotten scheduler on all members alike, so no comparison of them shows it."""
-        first_run = self._first_run
-        self._first_run = None
-        if first_run is None:
-            return
-        finding = self._state.find_change(first_run)
+    def on_loop_left(self, *, is_at_its_end: bool) -> None:
+        missed = self._progress.describe_missed_checkpoint()
+        if missed is not None and is_at_its_end:
+            self._stop_job(f"the checkpoint of step {self._schedule.first_step} is from after the last epoch")
+        if missed is not None:  # by a break, or by an exception that may not come again
+            _logger.error("%s", missed)
+            with suppress(Error):
+                self._job.group.give_up(missed)
+        self.termination.uninstall()
+
+    def _require_no(self, finding: str | None) -> None:
         if finding is not None:
             self._stop_job(describe_changed_step(self._schedule.first_step, finding))
 
@@ -136,6 +145,7 @@ class BatchCheckpoints:
 
     def open_batch(self, view: View) -> None:
         """Call it before the script sees the batch."""
+        self._require_no(self._check.check_before_batch())
         self.termination.install()
         if self._view_epoch != view.epoch:
             self._schedule.after_change_of_members(view.step, is_rank_0=view.rank == 0)
@@ -166,13 +176,15 @@ class BatchCheckpoints:
         part = self._committed
         self._committed = None
         if is_complete:
-            self._check_first_step()
+            self._require_no(self._check.check_after_body())
         if part is not None and part.identity.number < part.identity.parts:
-            part.details["next_step"] = self._state.describe_step() if is_complete else None
+            if is_complete:
+                self._check.complete(part.details["check"])
             self._writer.start([part])
 
     def write_last(self, epoch_count: int) -> None:
         """The work of a run after the last epoch, which is repeated if a member dies in it."""
+        self.on_script_out_of_round()
         view = self._job.group.open_view
         assert view is not None
         position = LoopPosition(epoch_count, Stage.BEFORE_PASS, 0)
@@ -203,7 +215,7 @@ class BatchCheckpoints:
     def _capture(self, identity: Identity, position: LoopPosition, *, is_at_end: bool = False) -> Part:
         part = self._state.capture(identity, position, is_exact=not is_at_end)
         part.details["had_untracked_copy"] = self._exchange.had_any_untracked_copy()
-        part.details["next_step"] = None
+        part.details["check"] = self._check.record()
         return part
 
     # SIGTERM, and the group's failure.
@@ -223,6 +235,13 @@ class BatchCheckpoints:
             raise
         finally:
             self._is_waiting = False
+
+    def on_script_in_round(self, rollback: Rollback) -> None:
+        """The script's own code is about to run in a batch or a run."""
+        self._open_round = (rollback, self._state.sample_parameters())
+
+    def on_script_out_of_round(self) -> None:
+        self._open_round = None
 
     def on_round_abandoned(self, rollback: Rollback) -> None:
         """The script leaves a batch or a run that has not committed, perhaps since the group has failed."""
@@ -258,8 +277,23 @@ class BatchCheckpoints:
     def _is_at_rest(self) -> bool:
         return self._is_waiting and not self._job.is_syncing
 
-    def _write_alone_if_at_rest(self) -> None:
+    def _can_write_for_sigterm(self) -> bool:
+        return self._is_at_rest() or self._can_cut_round_short()
+
+    def _can_cut_round_short(self) -> bool:
+        """Not if the script is to go on, nor while the model has other weights, such as an EMA's."""
+        is_overdue = self.termination.seconds_held >= _ROUND_END_SECONDS
+        if self._open_round is None or not is_overdue or not self.termination.will_end_process:
+            return False
+        if torch.compiler.is_compiling() or not _drains(self._job.device):
+            return False
+        return torch.equal(self._open_round[1], self._state.sample_parameters())
+
+    def _write_for_sigterm(self) -> None:
         if self._is_at_rest() and not self._progress.is_catching_up:
+            self._write_alone()
+        elif self._open_round is not None and self._can_cut_round_short():
+            self._open_round[0].restore()
             self._write_alone()
         self._writer.wait()
 

@@ -1,19 +1,16 @@
 """The state of a job under `Batches`, as the parts of a checkpoint. The names of their details are stored."""
 
-import gc
 import pickle
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch.optim.lr_scheduler import LRScheduler
 
 from regroup.errors import Invalid
 from regroup.torch.checkpoint.folder import Summary
 from regroup.torch.checkpoint.part import Identity, Part, read_part
 from regroup.torch.checkpoint.settings import stock_names_of
-from regroup.torch.drift import Facts, OptimizerHistory
 from regroup.torch.hashing import stable_hash
 from regroup.torch.host_buffer import HEADER_BYTES, HostBuffer, aligned
 from regroup.torch.packing import Stateful, describe_non_data, pickle_outline, unpickle_outline
@@ -31,6 +28,8 @@ from regroup.torch.saved_state import SMALL_BYTES
 from regroup.torch.state import State
 from regroup.torch.training_objects import TrainingObjects
 
+_SAMPLE_BYTES = 256
+
 
 class Stored(NamedTuple):
     """A whole checkpoint, in host memory."""
@@ -41,20 +40,22 @@ class Stored(NamedTuple):
     records: list[TensorRecord]
     tensors: list[torch.Tensor]
     details: dict[str, Any]
+    has_own_rngs: bool  # whether the random states in it are those that this rank had at its position
 
 
 def read_checkpoint(path: Path, summary: Summary, rank: int, size: int) -> Stored:
     """Reads every part, one at a time."""
     part = read_part(path, summary, 0)
     tensors = [empty_for(record, torch.device("cpu")) for record in part.records]
-    stored = Stored(path, summary.step, part.outlines, part.records, tensors, part.details)
+    has_own_rngs = summary.parts == size and part.details["loop"]["rngs"] is not None
+    stored = Stored(path, summary.step, part.outlines, part.records, tensors, part.details, has_own_rngs)
     for number in range(summary.parts):
         if number > 0:
             part = read_part(path, summary, number)
         for tensor, record in zip(tensors, part.records, strict=True):
             kept = part.buffer.bytes[record.position : record.position + record.stop - record.start]
             bytes_of(tensor, record.order)[record.start : record.stop].copy_(kept)
-        if number == rank and summary.parts == size and stored.details["loop"]["rngs"] is not None:
+        if number == rank and has_own_rngs:
             stored.details["loop"]["rngs"].update(part.details["own_rngs"])
     return stored
 
@@ -63,16 +64,14 @@ class BatchState:
     def __init__(
         self,
         objects: TrainingObjects,
-        history: OptimizerHistory,
         loop: Stateful,
         *,
         structure: Stateful,
         bookkeeping: Sequence[Stateful],
     ) -> None:
         """`loop` is the Batches. The structure is loaded before the given objects, the bookkeeping after."""
-        self._objects = objects
-        self._history = history
         self._loop = loop
+        self._optimizers = objects.optimizers
         self._items = [structure, *objects.given, *bookkeeping]
         self._titles = [type(item).__name__ for item in objects.given]
         names = stock_names_of(objects.given)
@@ -80,7 +79,6 @@ class BatchState:
             name: (index, None) for index, name in enumerate(names, start=1)
         }
         self._buffer: HostBuffer | None = None
-        self._other_schedulers: list[LRScheduler] | None = None
 
     def capture(self, identity: Identity, position: LoopPosition, *, is_exact: bool) -> Part:
         """Copies this member's share into host memory, over that of the previous call."""
@@ -124,31 +122,13 @@ class BatchState:
             tensor_for = on_its_device if isinstance(item, State) else stored.tensors.__getitem__
             item.load_state_dict(unpickle_outline(outline, tensor_for))
 
-    def describe_step(self) -> Facts:
-        """What the latest step has used and left, of what a forgotten scheduler or counter changes."""
-        if self._other_schedulers is None:
-            self._other_schedulers = [
-                item
-                for item in gc.get_objects()
-                if issubclass(type(item), LRScheduler)
-                and not any(item is each for each in self._objects.given)
-                if any(item.optimizer is optimizer for optimizer in self._objects.optimizers)
-            ]
-        facts = self._history.settings()
-        steps: dict[str, int] = {}
-        for scheduler in self._other_schedulers:
-            name = f"the count of steps of the {type(scheduler).__name__}, which sets the learning rate (lr),"
-            steps[name] = max(steps.get(name, 0), int(getattr(scheduler, "last_epoch", 0)))
-        return facts | {name: str(count) for name, count in steps.items()}
-
-    def find_change(self, first_run: Facts) -> str | None:
-        for name, value in self.describe_step().items():
-            if first_run.get(name, value) != value:
-                return (
-                    f"{name} was {first_run[name]}, and now is {value}: give Batches the scheduler, and keep "
-                    "a counter that sets it in a regroup.torch.State"
-                )
-        return None
+    def sample_parameters(self) -> torch.Tensor:
+        """Gives the bytes of a few values of the last one that is trained. It does not wait for a GPU."""
+        for optimizer in self._optimizers:
+            for parameter in reversed(optimizer.param_groups[0]["params"]):
+                if parameter.requires_grad and parameter.is_contiguous():
+                    return bytes_of(parameter, None)[:_SAMPLE_BYTES].clone()
+        return torch.empty(0)
 
     def _read(self) -> tuple[list[bytes], list[torch.Tensor]]:
         """Each tensor is listed once, although every state_dict makes a new object of a tied weight."""

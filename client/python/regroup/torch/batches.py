@@ -243,11 +243,13 @@ class Batches:
             SystemExit: This member is drained, or is a spare at the job's end.
             Final: This member is out.
         """
+        is_at_its_end = False
         try:
             yield from self._run_epochs(count)
+            is_at_its_end = True
         finally:
             if self._checkpoints is not None:
-                self._checkpoints.termination.uninstall()
+                self._checkpoints.on_loop_left(is_at_its_end=is_at_its_end)
 
     def __iter__(self) -> Iterator[Any]:
         """Runs one pass. Iterate once for each epoch that `epochs` gives, and call `commit` for each batch.
@@ -532,11 +534,15 @@ class Batches:
         self._step_check.refuse_steps(why_no_optimizer_step)
         self._rollback = Rollback(self._objects, self._rngs)
         self._activity.move_to(activity)
+        if self._checkpoints is not None:
+            self._checkpoints.on_script_in_round(self._rollback)
 
     def _become_idle(self) -> None:
         """Frees the rollback, whose copies a search for untracked ones would otherwise find."""
         self._activity.move_to(_Activity.IDLE)
         self._rollback = None
+        if self._checkpoints is not None:
+            self._checkpoints.on_script_out_of_round()
 
     def _current_rollback(self) -> Rollback:
         assert self._rollback is not None
@@ -572,6 +578,9 @@ class Batches:
 
     def _check_before_leaving(self) -> None:
         self._require_no_repeat_owed()
+        missed = self._progress.describe_missed_checkpoint()
+        if missed is not None:
+            raise Invalid(missed)
         if self._activity.state is _Activity.IN_BATCH:  # the search would find the rollback's copies
             return
         has_lost_copy = self._rounds.search_for_copies_before_the_end()

@@ -26,12 +26,15 @@ class CatchUp:
     Attributes:
         goal: The position that the state is from.
         is_newcomer: Whether the state came from a holder, and not from a checkpoint.
+        follows_log: Whether the state came with a replay log, as all does but a script's own checkpoint. The
+            script then takes the way that the members took, and must come to the goal.
         needs_rng_states: Whether the newcomer has yet to take over the dead member's random generators.
     """
 
     def __init__(self, goal: LoopPosition, *, is_newcomer: bool) -> None:
         self.goal = goal
         self.is_newcomer = is_newcomer
+        self.follows_log = is_newcomer
         self.needs_rng_states = is_newcomer
         self._saved: list[tuple[Stateful, SavedState]] | None = None
         self._patched_optimizers: Sequence[Optimizer] = ()
@@ -58,7 +61,7 @@ class CatchUp:
         """Ends the way at the first round that the script does not skip.
 
         Raises:
-            Invalid: A newcomer has passed the goal, and so cannot run the same rounds as its group.
+            Invalid: The script has passed the goal, and so would not run the rounds that the members ran.
         """
         for optimizer in self._patched_optimizers:
             vars(optimizer).pop("add_param_group", None)
@@ -67,11 +70,13 @@ class CatchUp:
                 item, state = self._saved.pop(0)
                 state.restore(item)
             _logger.info("%s has caught up, at %s", self._who(), position)
-        elif self.is_newcomer:
-            raise Invalid(
-                f"this newcomer went past the point of epoch {self.goal.data_epoch} where its group is: "
-                + CONTROL_FLOW_ADVICE
-            )
+        elif self.follows_log:
+            raise Invalid(self.describe_miss())
+
+    def describe_miss(self) -> str:
+        where = "its group is" if self.is_newcomer else "its checkpoint was taken"
+        point = f"the point of epoch {self.goal.data_epoch} where {where}"
+        return f"{self._who()} went past {point}: {CONTROL_FLOW_ADVICE}"
 
     def _who(self) -> str:
         return "this newcomer" if self.is_newcomer else "this resumed member"

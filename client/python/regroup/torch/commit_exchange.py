@@ -176,6 +176,13 @@ class CommitExchange:
                     states[index] = self._holder_rng_states[index]
         self._rngs.set_states(states)
 
+    def take_holders_rngs(self) -> None:
+        """For a resumed member that has itself written the states in its checkpoint."""
+        if [len(state) for state in self._rngs.get_states()] == [
+            len(state) for state in self._holder_rng_states
+        ]:
+            self._rngs.set_states(self._holder_rng_states)
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "table": self._table,

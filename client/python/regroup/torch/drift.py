@@ -33,16 +33,20 @@ class OptimizerHistory:
 
     Attributes:
         steps: The steps of all the optimizers since the job began.
+        at_first_step: The settings that each optimizer's first step used.
+        at_latest_step: Those of each one's latest.
     """
 
     def __init__(self, objects: TrainingObjects) -> None:
         self.steps = 0
         self._objects = objects
-        self._at_latest_step: Facts = {}
+        self.at_first_step: Facts = {}
+        self.at_latest_step: Facts = {}
 
     def record_step(self, optimizer: Optimizer) -> None:
         self.steps += 1
-        self._at_latest_step.update(self._hyperparameter_facts(optimizer, "at its latest step"))
+        self.at_latest_step.update(self._hyperparameter_facts(optimizer, "at its latest step"))
+        self.at_first_step = self.at_latest_step | self.at_first_step
 
     def facts(self, position: LoopPosition) -> Facts:
         """Gives this member's facts for the round at this position, with causes before their effects."""
@@ -55,17 +59,22 @@ class OptimizerHistory:
 
     def settings(self) -> Facts:
         """Gives those that each optimizer's latest step used, and those that it has now."""
-        facts = dict(self._at_latest_step)
+        facts = dict(self.at_latest_step)
         for optimizer in self._objects.optimizers:
             facts.update(self._hyperparameter_facts(optimizer, "now"))
         return facts
 
     def state_dict(self) -> dict[str, Any]:
-        return {"steps": self.steps, "at_latest_step": self._at_latest_step}
+        return {
+            "steps": self.steps,
+            "at_first_step": self.at_first_step,
+            "at_latest_step": self.at_latest_step,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps = state["steps"]
-        self._at_latest_step = state["at_latest_step"]
+        self.at_first_step = state["at_first_step"]
+        self.at_latest_step = state["at_latest_step"]
 
     def _hyperparameter_facts(self, optimizer: Optimizer, when: str) -> Facts:
         title = type(optimizer).__name__

@@ -1,6 +1,6 @@
 """Where this member's script is in its loop, and where the group is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -58,6 +58,7 @@ class LoopProgress:
         self._catch_up: CatchUp | None = None
         # On a resumed member that has yet to take its random states: the point that they are from.
         self._checkpoint_rngs_at: LoopPosition | None = None
+        self._set_rngs_on_arrival: Callable[[], None] | None = None
 
     @property
     def script_position(self) -> LoopPosition:
@@ -78,7 +79,9 @@ class LoopProgress:
     def first_epoch(self) -> int:
         """Gives the epoch at which Batches.epochs starts."""
         start = self.group_position
-        if self.is_newcomer_catching_up:  # which replays the code since the last commit
+        if (
+            self._catch_up is not None and self._catch_up.follows_log
+        ):  # which replays the code since the last commit
             start = min(start, self.replay_log.after_last_commit)
         return max(start.data_epoch, 0)
 
@@ -105,25 +108,24 @@ class LoopProgress:
         """Call it whenever the script's code between the passes is about to go on.
 
         A member that is up to date records what the script will find there, with the result of the run that
-        has just committed. A newcomer that catches up is given that record instead.
+        has just committed. One that catches up by that log is given the record instead.
 
         Returns:
-            On such a newcomer, and on a resumed member, the result of the run that it has skipped, if that is
-            known. Otherwise None.
+            On such a member, the result of the run that it has skipped, if that is known. Otherwise None.
         """
         position = self.script_position
         if self._checkpoint_rngs_at is not None and position >= self._checkpoint_rngs_at:
             self._take_checkpoints_rngs(code_is_replayed=self._is_exact)
         catch_up = self._catch_up
-        if catch_up is not None and not catch_up.is_newcomer and self.replay_log.has(position):
-            return self.replay_log.run_result_at(position, self._job.device)
-        if catch_up is None or not catch_up.is_newcomer:
+        if catch_up is None or not catch_up.follows_log:
             self.replay_log.record(position, run_result)
             return None
         if catch_up.needs_rng_states and position >= self.replay_log.after_last_commit:
             catch_up.needs_rng_states = False
             self._exchange.take_over_rngs(code_is_replayed=True)
-        if self._is_replaying():
+        # A resumed job has no members to hold it to their way, so it always needs the values that steered
+        # them.
+        if self._is_replaying() or not catch_up.is_newcomer:
             self.replay_log.restore_objects(position)
         return self.replay_log.run_result_at(position, self._job.device)
 
@@ -165,6 +167,7 @@ class LoopProgress:
     def load_position(self, position: LoopPosition, *, is_exact: bool, rngs: dict[str, Any] | None) -> None:
         """`rngs` are a checkpoint's. A newcomer gets the random states with the CommitExchange's state."""
         self._checkpoint_rngs_at = None
+        self._set_rngs_on_arrival = None
         if rngs is not None:
             self._checkpoint_rngs_at = self._exchange.load_rngs_of_checkpoint(rngs)
         self.group_position = position
@@ -172,6 +175,19 @@ class LoopProgress:
         self._catch_up = None
         if is_exact:
             self._catch_up = CatchUp(position, is_newcomer=self._job.is_syncing)
+
+    def follow_log(self, own_rngs: Callable[[], None] | None) -> None:
+        """Call it after loading a checkpoint with its replay log. `own_rngs` sets the exact states."""
+        if self._catch_up is not None:
+            self._catch_up.follows_log = True
+            self._set_rngs_on_arrival = own_rngs
+
+    def describe_missed_checkpoint(self) -> str | None:
+        """For a script that leaves its loop: says so if it never came to its checkpoint's position."""
+        catch_up = self._catch_up
+        if catch_up is None or catch_up.is_newcomer or not catch_up.follows_log:
+            return None
+        return catch_up.describe_miss()
 
     def start_catching_up(self, objects: Sequence[Stateful]) -> None:
         """Saves these objects until the arrival, if a state has been loaded that is ahead of the script."""
@@ -194,6 +210,9 @@ class LoopProgress:
             self._exchange.take_over_rngs(code_is_replayed=False)
         if self._checkpoint_rngs_at is not None:
             self._take_checkpoints_rngs(code_is_replayed=False)
+        if self._set_rngs_on_arrival is not None:
+            self._set_rngs_on_arrival()
+            self._set_rngs_on_arrival = None
         self._variables.report_lost_numbers()
 
     def _take_checkpoints_rngs(self, *, code_is_replayed: bool) -> None:

@@ -64,9 +64,6 @@ class ReplayLog:
         self._entries[position.to_numbers()] = {"objects": states, "result": result}
         self._drop_old_entries()
 
-    def has(self, position: LoopPosition) -> bool:
-        return position.to_numbers() in self._entries
-
     def restore_objects(self, position: LoopPosition) -> None:
         entry = self._entries.get(position.to_numbers())
         if entry is None:

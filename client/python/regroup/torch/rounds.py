@@ -11,6 +11,7 @@ import torch
 
 from regroup.errors import Excluded, Failed, Interrupted, Invalid
 from regroup.torch.batch_checkpoints import BatchCheckpoints
+from regroup.torch.batch_resume_check import ResumeCheck
 from regroup.torch.batch_state import BatchState
 from regroup.torch.checkpoint.settings import Settings
 from regroup.torch.commit_exchange import CommitExchange
@@ -68,10 +69,10 @@ class Rounds:
         self.checkpoints: BatchCheckpoints | None = None
         if settings is not None:
             bookkeeping = (AllGradients(objects), self.history, self.progress.replay_log, self._variables)
-            state = BatchState(
-                objects, self.history, loop, structure=self._structure, bookkeeping=bookkeeping
+            state = BatchState(objects, loop, structure=self._structure, bookkeeping=bookkeeping)
+            self.checkpoints = BatchCheckpoints(
+                settings, job, state, ResumeCheck(objects, self.history), self.progress, self._exchange
             )
-            self.checkpoints = BatchCheckpoints(settings, job, state, self.progress, self._exchange)
 
     def protect_state(self) -> None:
         """Names all that a newcomer needs, and takes over the job's sync."""
@@ -164,6 +165,8 @@ class Rounds:
 
     def prepare_batch(self, number: int) -> tuple[StagedBroadcast, torch.Tensor]:
         """Starts the collectives that end each batch. Give the result to `commit_batch`."""
+        if self.checkpoints is not None:
+            self.checkpoints.on_script_out_of_round()
         buffers = self._replicas.broadcast_buffers()
         table = self._run_exchange(compare_parameters=self._is_comparison_due(number), run_result_digest=0)
         return buffers, table
@@ -184,6 +187,8 @@ class Rounds:
         position = self.progress.group_position
         with self._explaining_failures(), self._group.closing(advance=False):
             result = work()
+            if self.checkpoints is not None:
+                self.checkpoints.on_script_out_of_round()
             run_result = save_run_result(result)
             table = self._run_exchange(compare_parameters=True, run_result_digest=run_result.digest)
         self._exchange.accept(table, position)

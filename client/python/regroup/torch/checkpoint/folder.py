@@ -102,7 +102,7 @@ class Folder:
     def remove_unfinished(self, before_step: float) -> None:
         for match in filter(None, map(_UNFINISHED.fullmatch, self._names())):
             if int(match[1]) < before_step:
-                shutil.rmtree(self.path / match[0], ignore_errors=True)
+                _remove_unfinished(self.path / match[0])
 
     def _names(self) -> list[str]:
         try:
@@ -153,7 +153,17 @@ class Unfinished:
         _sync_folder(self._published.parent)  # before any older checkpoint is removed
 
     def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
+        _remove_unfinished(self.path)
+
+
+def _remove_unfinished(path: Path) -> None:
+    """Another member may be publishing it. Either that rename fails or ours, so no checkpoint is emptied."""
+    doomed = path.with_name(f"{path.name.rpartition('-')[0]}-{secrets.token_hex(8)}")
+    with suppress(OSError):
+        path.rename(doomed)
+        with suppress(FileNotFoundError):
+            (doomed / "parts").rename(doomed / "removed")
+        shutil.rmtree(doomed, ignore_errors=True)
 
 
 def _sync_folder(path: Path) -> None:

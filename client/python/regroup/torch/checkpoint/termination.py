@@ -22,20 +22,32 @@ class Termination:
 
     Attributes:
         is_requested: Whether a signal is being held back.
+        has_raised: Whether the script's own handler has raised, as by `sys.exit`, and so wants the job to
+            end.
     """
 
     def __init__(self, save: Callable[[], None], can_save: Callable[[], bool], *, patience: float) -> None:
         self.is_requested = False
+        self.has_raised = False
         self._save = save
         self._can_save = can_save
         self._patience = patience
         self._pid = os.getpid()
         self._previous: Any = signal.SIG_DFL
-        self._deadline = 0.0
+        self._previous_for_children: Any = None
+        self._requested_at = 0.0
         self._is_saving = False
         self._is_passing_on = False
         self._reminder: threading.Thread | None = None
         self._stop_reminding = threading.Event()
+
+    @property
+    def seconds_held(self) -> float:
+        return time.monotonic() - self._requested_at
+
+    @property
+    def will_end_process(self) -> bool:
+        return not callable(self._previous)
 
     def install(self) -> None:
         """Call it again wherever the script may have installed a handler of its own."""
@@ -68,6 +80,9 @@ class Termination:
         finally:
             self.is_requested = False
             self._is_saving = False
+            if self._previous_for_children is not None and not self.will_end_process:
+                signal.signal(signal.SIGCHLD, self._previous_for_children)
+                self._previous_for_children = None
         self._pass_on(None)
 
     def _handle(self, _number: int, frame: FrameType | None) -> None:
@@ -80,12 +95,16 @@ class Termination:
             return
         if not self.is_requested:
             self.is_requested = True
-            self._deadline = time.monotonic() + self._patience
+            self._requested_at = time.monotonic()
+            # Slurm ends a DataLoader's workers too, for which PyTorch's handler raises wherever the script
+            # is.
+            if callable(signal.getsignal(signal.SIGCHLD)):
+                self._previous_for_children = signal.signal(signal.SIGCHLD, lambda *_: None)
             self._stop_reminding = threading.Event()
             reminder = threading.Thread(target=self._remind, name="regroup SIGTERM", daemon=True)
             reminder.start()
             self._reminder = reminder
-        elif time.monotonic() >= self._deadline and self._can_save():
+        elif self.seconds_held >= self._patience and self._can_save():
             self.save_and_pass_on()
 
     def _remind(self) -> None:
@@ -98,11 +117,14 @@ class Termination:
             pause = _RETRY_SECONDS
 
     def _pass_on(self, frame: FrameType | None) -> None:
-        if not callable(self._previous):
+        if self.will_end_process:
             _die()
         self._is_passing_on = True
         try:
             self._previous(signal.SIGTERM, frame)
+        except BaseException:
+            self.has_raised = True
+            raise
         finally:
             self._is_passing_on = False
 

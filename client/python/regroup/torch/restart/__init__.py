@@ -14,7 +14,7 @@ The modules, in an order for reading:
     capture, copy_in_flight   From the objects into host memory, and on to the buddy.
     resume                    A call's resume, up to the end of its first step.
     restore, resharding       From the copies into the objects, at the same size and at another.
-    checkpoints               From the copies to the disk, and back.
+    checkpoints, loop_end     From the copies to the disk, and back.
     resume_check              Finds state that the script has and did not give.
     observer, variables       What it goes by.
 """

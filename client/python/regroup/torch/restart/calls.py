@@ -68,6 +68,11 @@ class Call:
         return False
 
     @property
+    def is_terminated(self) -> bool:
+        """Whether the script's handler of SIGTERM has raised, which it may do while no round is open."""
+        return self.checkpoints is not None and self.checkpoints.termination.has_raised
+
+    @property
     def view(self) -> View:
         """That of the open round."""
         if self.is_over:

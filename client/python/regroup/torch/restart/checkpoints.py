@@ -20,6 +20,7 @@ from regroup.torch.checkpoint.writer import Writer
 from regroup.torch.records import dump_records
 from regroup.torch.restart.host_copy import HostCopy, Manifest
 from regroup.torch.restart.keeper import Keeper
+from regroup.torch.restart.loop_end import LoopEnd
 from regroup.torch.restart.resume_check import Facts
 from regroup.view import View
 
@@ -46,14 +47,14 @@ class Checkpoints:
     """It lasts from the first Steps that has a `checkpoint_dir` to the job's end.
 
     Attributes:
-        last_copy: The state at the end of `until`, which is written unless another step follows.
+        loop_end: The state at the end of `until`, which is written unless another step follows.
     """
 
     def __init__(self, settings: Settings, group: Group, keeper: Keeper) -> None:
         self.settings = settings
         self.schedule = Schedule(settings)
         self.termination = Termination(self.write_held_copies, self._can_save, patience=_STEP_END_SECONDS)
-        self.last_copy: HostCopy | None = None
+        self.loop_end: LoopEnd | None = None
         self._group = group
         self._keeper = keeper
         self._writer = Writer(settings, group)
@@ -72,7 +73,7 @@ class Checkpoints:
 
     def begin_call(self, view: View, first_step: int, step: int) -> None:
         """Call it once the state of that step is loaded. The job had the first at its start."""
-        self.last_copy = None
+        self.loop_end = None
         if not self._has_begun:
             require_folder(self.settings)
         self._has_begun = True
@@ -80,7 +81,7 @@ class Checkpoints:
         self.schedule.after_change_of_members(step, is_rank_0=view.rank == 0)
 
     def begin_step(self, step: int) -> None:
-        self.last_copy = None
+        self.loop_end = None
         self.termination.install()
         self.schedule.begin_step(step)
 
@@ -111,8 +112,8 @@ class Checkpoints:
 
     def finish(self, view: View) -> None:
         """Call it before the last vote, so that a death meanwhile has the checkpoint made again."""
-        last_copy = self.last_copy
-        self.last_copy = None
+        last_copy = None if self.loop_end is None else self.loop_end.finish()
+        self.loop_end = None
         if last_copy is not None:
             self._writer.start([_part_of(last_copy, view.rank, view.size)])
         self._writer.wait()
@@ -132,7 +133,7 @@ class Checkpoints:
 
     def before_giving_up(self, error: BaseException, *, has_stopped_job: bool) -> None:
         """Saves the state if the job goes down with this member. Otherwise its replacement must not wait."""
-        if self.termination.is_requested or not self._keeper.copies:
+        if self.termination.is_requested or self.termination.has_raised or not self._keeper.copies:
             return
         if has_stopped_job or isinstance(error, Failed | Unavailable) or self._takes_a_copy_with_it():
             _logger.info("the job cannot go on, so its state is written to %s", self.settings.folder)
@@ -171,6 +172,7 @@ def _part_of(copy: HostCopy, number: int, count: int) -> Part:
     manifest = copy.manifest
     details = {name: getattr(manifest, name) for name in _DETAILS}
     details["next_step"] = Facts.load(copy.next_step)._asdict() if copy.next_step else None
+    details["at_end"] = copy.at_end
     identity = Identity(_LOOP, manifest.step, manifest.token, number, count)
     return Part(identity, manifest.outlines, copy.records, copy.buffer, manifest.listed, details)
 
@@ -187,4 +189,6 @@ def _copy_of(part: Part) -> HostCopy:
         **{name: part.details[name] for name in _DETAILS},
     )
     facts = part.details["next_step"]
-    return HostCopy(manifest, part.buffer, b"" if facts is None else Facts(**facts).dump())
+    return HostCopy(
+        manifest, part.buffer, b"" if facts is None else Facts(**facts).dump(), part.details["at_end"]
+    )

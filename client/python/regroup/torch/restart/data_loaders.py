@@ -165,6 +165,10 @@ class LoaderPosition:
             return self._stock_type.__iter__(internals.with_index_sampler(loader, sampler))
 
 
+def is_data_loader(part: object) -> bool:
+    return isinstance(part, LoaderPosition | DataLoader)
+
+
 class _Pass:
     """What the script gets from `iter(loader)`.
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -39,11 +39,13 @@ class Manifest(NamedTuple):
 class HostCopy:
     """Attributes:
     next_step: What the step after the copy was seen to do, as resume_check has pickled it.
+    at_end: In place of that, if the loop ended there: what loop_end has recorded.
     """
 
     manifest: Manifest
     buffer: HostBuffer
     next_step: bytes = b""
+    at_end: dict[str, Any] | None = None
 
     @cached_property
     def records(self) -> list[TensorRecord]:

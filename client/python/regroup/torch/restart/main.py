@@ -151,7 +151,7 @@ class _Caller:
                 return self._call(call, function)
             except (Restart, Exception) as error:
                 # Garbage from an interrupted collective can cause any error. A real one comes back.
-                if isinstance(error, Final) or call.has_stopped_job or not call.is_over:
+                if isinstance(error, Final) or call.has_stopped_job or call.is_terminated or not call.is_over:
                     raise
                 _logger.info("the function was interrupted, and is called again: %s", describe_error(error))
             self._close_failed_round()
@@ -188,7 +188,7 @@ class _Caller:
         try:
             result = function()
         except SystemExit as error:
-            if _is_clean_exit(error):
+            if _is_clean_exit(error) and not call.is_terminated:
                 self._vote_last(call)
             raise
         self._vote_last(call)

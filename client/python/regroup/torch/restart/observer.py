@@ -1,6 +1,5 @@
 """Watches each step, and records the facts by which resume_check compares it with its repetition."""
 
-import gc
 import itertools
 import weakref
 from collections import deque
@@ -9,7 +8,6 @@ from typing import Any
 
 import torch
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import DataLoader, IterableDataset
 
 from regroup.torch.communicator import tensors_in
@@ -20,6 +18,7 @@ from regroup.torch.restart import internals
 from regroup.torch.restart.given import Given
 from regroup.torch.restart.resume_check import GIVEN_LOADER_PREFIX, Facts
 from regroup.torch.restart.variables import VariableWatch
+from regroup.torch.schedulers import OtherSchedulers
 
 _OPTIMIZER_STEPS_RECORDED_MAX = 16  # in one step of the job
 _BATCHES_PREFETCHED_MAX = 4096
@@ -45,7 +44,7 @@ class StepObserver:
         self._given = given
         self._step = -1  # in this call of the function
         self._passes: weakref.WeakKeyDictionary[Any, _PassHistory] = weakref.WeakKeyDictionary()
-        self._schedulers: list[LRScheduler] = []
+        self.schedulers: OtherSchedulers | None = None  # from the first step on
         self._variables: VariableWatch | None = None  # from the first step on
         self._checksums: dict[str, list[torch.Tensor]] = {}
         self._gradients: list[torch.Tensor] = []
@@ -56,13 +55,7 @@ class StepObserver:
     def begin_first_step(self, variables: dict[str, Any], before: Facts | None) -> None:
         """`before` is this step's first run, if it has had one."""
         self._variables = VariableWatch(variables, self._given, [] if before is None else before.non_counters)
-        given = {id(item) for item in self._given.objects}
-        self._schedulers = [
-            item
-            for item in gc.get_objects()
-            if issubclass(type(item), LRScheduler) and id(item) not in given
-            if any(item.optimizer is optimizer for optimizer in self._given.optimizers)
-        ]
+        self.schedulers = OtherSchedulers(self._given.objects)
 
     def begin_step(self, *, records: bool, is_repeated: bool) -> None:
         self._step += 1
@@ -112,14 +105,14 @@ class StepObserver:
 
     def end_step(self, variables: dict[str, Any]) -> Facts | None:
         """Gives None for a step that was not recorded."""
-        assert self._variables is not None
+        assert self._variables is not None and self.schedulers is not None
         self._variables.observe(variables)
         if not self._is_recording:
             return None
         self._record_scheduled_settings()
         return Facts(
             settings={name: _as_text(value) for name, value in self._settings.items()},
-            schedulers=self._scheduler_steps(),
+            schedulers=self.schedulers.steps(),
             optimizers=self._state_counts,
             tensors={name: [int(each) for each in sums] for name, sums in self._checksums.items()},
             samples={name: list(digests.values()) for name, digests in self._samples.items()},
@@ -138,13 +131,6 @@ class StepObserver:
                 for name in filter(group.__contains__, _SCHEDULED):
                     setting = f"{_plain_name(name)} of group {index} of {title} after the step"
                     self._settings[setting] = group[name]
-
-    def _scheduler_steps(self) -> dict[str, int]:
-        steps: dict[str, int] = {}
-        for scheduler in self._schedulers:
-            title = f"the {type(scheduler).__name__}"
-            steps[title] = max(steps.get(title, 0), int(getattr(scheduler, "last_epoch", 0)))
-        return steps
 
     def _start_recording(self) -> None:
         self._optimizer_titles: list[str] = []

@@ -2,19 +2,19 @@
 
 import logging
 
-from torch.utils.data import DataLoader
-
 from regroup.torch.checkpoint.settings import accepts_changes_at, describe_changed_step
 from regroup.torch.restart import internals
 from regroup.torch.restart.calls import Call
 from regroup.torch.restart.capture import fingerprint, read_state
 from regroup.torch.restart.checkpoints import Loaded
-from regroup.torch.restart.data_loaders import LoaderPosition
+from regroup.torch.restart.data_loaders import is_data_loader
 from regroup.torch.restart.given import Given
+from regroup.torch.restart.loop_end import find_end_problem
 from regroup.torch.restart.resharding import OtherSize, gather_from_all
 from regroup.torch.restart.restore import OwnCopy, Restore, Source, require_same_objects
 from regroup.torch.restart.resume_check import Facts, find_forgotten_state, warn_of_differences
 from regroup.torch.rng import Rngs
+from regroup.torch.schedulers import OtherSchedulers
 
 _logger = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ class Resume:
         view = call.view
         self.is_resized = loaded.copy_count != view.size
         self.checkpoint = loaded.path
+        self._ends = [copy.at_end for copy in loaded.copies.values() if copy.at_end is not None]
         self._source: Source
         if self.is_resized:
             self._source = OtherSize(call, given, loaded.copies, loaded.path)
@@ -46,7 +47,7 @@ class Resume:
 
         self._load(list(range(len(given.parts))))
         # A loader's state_dict may start its pass, before the script has set the epoch.
-        self._watched = [index for index, part in enumerate(given.parts) if not _is_data_loader(part)]
+        self._watched = [index for index, part in enumerate(given.parts) if not is_data_loader(part)]
         self._as_loaded = self._fingerprints()
         _logger.info(
             "the job resumes at step %d, from copies of %d ranks", self.manifest.step, loaded.copy_count
@@ -82,6 +83,16 @@ class Resume:
         else:
             rngs.set_states_by_name(self.manifest.generators)
 
+    def check_extension(self, schedulers: OtherSchedulers, *, has_asked_for_step: bool) -> None:
+        """Stops a job that goes on wrongly from the checkpoint of its end. All members call it."""
+        step = self.manifest.step
+        if self.first_run is not None or accepts_changes_at(step):
+            return
+        own = [find_end_problem(each, schedulers, may_skip_code=has_asked_for_step) for each in self._ends]
+        for problems in gather_from_all(own):
+            for problem in filter(None, problems):
+                self._call.stop_job(describe_changed_step(step, problem))
+
     def check_first_step(self, facts: Facts) -> str | None:
         """Gives the reason to stop, if the step has shown state that the copy lacks."""
         step = self.manifest.step
@@ -110,10 +121,6 @@ class Resume:
             )
             fingerprints.append((reading.outlines[0], int(values)))
         return fingerprints
-
-
-def _is_data_loader(part: object) -> bool:
-    return isinstance(part, LoaderPosition | DataLoader)
 
 
 def _is_stream(part: object) -> bool:

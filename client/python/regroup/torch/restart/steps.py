@@ -20,6 +20,7 @@ from regroup.torch.restart.calls import Call, Restart
 from regroup.torch.restart.checkpoints import Checkpoints, Loaded
 from regroup.torch.restart.copier import Copier
 from regroup.torch.restart.given import Given
+from regroup.torch.restart.loop_end import LoopEnd
 from regroup.torch.restart.observer import StepObserver
 from regroup.torch.restart.resharding import gather_from_all
 from regroup.torch.restart.resume import Resume
@@ -126,6 +127,7 @@ class Steps:
         self._copier = Copier(self._call, self._given, start, copy_every, self._draw_token())
         self._rngs = Rngs([])
         self._number = start
+        self._has_told_number = False
         self._resume: Resume | None = None  # until the first step after it has been checked
         self._call.before_last_vote = self._before_last_vote
         self._install_hooks()
@@ -141,6 +143,7 @@ class Steps:
     @property
     def number(self) -> int:
         """The number of the open step, from 0. Before a first commit, and after `until`, that of the next."""
+        self._has_told_number = True
         return self._number
 
     def until(self, stop: int) -> Iterator[int]:
@@ -262,11 +265,14 @@ class Steps:
         if self._checkpoints is None:
             return
         try:
-            self._checkpoints.last_copy = self._copier.copy_last_state(
-                self._call.view, self._number, self._rngs
-            )
+            copy = self._copier.copy_last_state(self._call.view, self._number, self._rngs)
         except Interrupted as error:
             raise Restart(str(error)) from None
+        if copy is not None:
+            assert self._observer.schedulers is not None
+            self._checkpoints.loop_end = LoopEnd(
+                copy, self._given, self._observer.schedulers, self._call.job.device
+            )
 
     def _install_hooks(self) -> None:
         """The optimizers' hooks are global, so that they also see one that is wrapped, or was not given."""
@@ -298,6 +304,11 @@ class Steps:
         is_first = self._machine.state is _Stage.BEFORE_FIRST_STEP
         if is_first:
             self._prepare_first_step(callers_variables())
+            if self._resume is not None:
+                assert self._observer.schedulers is not None
+                self._resume.check_extension(
+                    self._observer.schedulers, has_asked_for_step=self._has_told_number
+                )
         self._machine.move_to(_Stage.IN_STEP)
         if self._checkpoints is not None:
             self._checkpoints.begin_step(self._number)
