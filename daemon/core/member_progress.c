@@ -23,6 +23,12 @@ bool member_progress_fence(struct page *page, uint32_t epoch, struct member_prog
     return is_fenced;
 }
 
+uint64_t member_progress_committed_step(struct page *page)
+{
+    struct round_count committed = count_of(page, page_read(page).committed);
+    return committed.rounds > committed.non_step_rounds ? round_count_steps(committed) : 0;
+}
+
 void member_progress_write(const struct member_progress *progress, Rg__MemberReport *report)
 {
     report->epoch = progress->epoch;

@@ -27,6 +27,9 @@ struct member_progress {
  * the member keeps rewriting its page, which an honest one cannot do. */
 bool member_progress_fence(struct page *page, uint32_t epoch, struct member_progress *progress);
 
+/* Needs no fence, so the member may be further by the time that it returns. */
+uint64_t member_progress_committed_step(struct page *page);
+
 /* The record's form between daemons. Writing leaves the report's other fields alone. */
 void member_progress_write(const struct member_progress *progress, Rg__MemberReport *report);
 struct member_progress member_progress_read(const Rg__MemberReport *report);

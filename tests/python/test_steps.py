@@ -628,12 +628,12 @@ def start_later(options, start):
     function()
 
 
-@pytest.mark.parametrize(("options", "start", "counted"), [({"start_step": 20}, None, 26), ({}, 20, 6)])
-def test_a_job_starts_at_the_step_of_its_checkpoint(lab, daemon, options, start, counted):
+@pytest.mark.parametrize(("options", "start"), [({"start_step": 20}, None), ({}, 20)])
+def test_a_job_starts_at_the_step_of_its_checkpoint(lab, daemon, options, start):
     job = PythonJob(lab, daemon, 2, start_later, options, start)
     finish_with_replacements(job)
     assert job[1].notes("step")[0] == 20 and set(job[1].notes("step")) == set(range(20, 26))
-    assert daemon.events("ended")[0]["step"] == counted
+    assert daemon.events("ended")[0]["step"] == 26
 
 
 def test_a_spare_that_comes_after_the_end_exits_with_0(lab, daemon):

@@ -177,6 +177,14 @@ START_TEST(a_witness_holds_the_start_and_then_the_host_does_not_start_alone)
     start_at(DEADLINE_MS);
 }
 
+START_TEST(a_smaller_job_leaves_witnesses_time_whatever_the_limits)
+{
+    open_as(make("a", NULL), 1, 2);
+    gathering.last_call_ms = gathering.deadline_ms = 0;
+    ck_assert_int_eq(gathering_review(&gathering, 3000 - 1), GATHERING_WAIT);
+    start_at(3000);
+}
+
 START_TEST(a_lineup_from_outside_is_checked)
 {
     open_as(make("a", NULL), 2, 2);
@@ -197,4 +205,5 @@ RUN_TESTS(NULL, clear, the_last_call_runs_from_when_there_are_enough,
           the_deadline_cuts_the_last_call_short_or_ends_the_wait,
           a_task_that_does_not_answer_yields_to_one_beyond_the_most, ranks_go_by_request_and_then_by_name,
           a_binding_rank_has_one_holder, machines_are_told_apart_by_address,
-          a_witness_holds_the_start_and_then_the_host_does_not_start_alone, a_lineup_from_outside_is_checked)
+          a_witness_holds_the_start_and_then_the_host_does_not_start_alone,
+          a_smaller_job_leaves_witnesses_time_whatever_the_limits, a_lineup_from_outside_is_checked)

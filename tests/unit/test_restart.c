@@ -349,6 +349,38 @@ START_TEST(kills_doom_a_job_only_if_they_are_many_and_far_apart)
     ck_assert(!is_doomed());
 }
 
+START_TEST(the_members_of_tasks_that_are_told_to_stop_doom_nothing)
+{
+    form();
+    for (uint32_t death = 1; death < STEP_DEATHS_MAX; death++, now_ms += DEATH_SPACING_MS)
+        exclude(30 + death, RG__RULE__RULE_DIED, 20, true);
+    for (uint32_t task = 1; task < TASKS; task++) {
+        job_note_signal(&jobs[task], SIGTERM, now_ms);
+        tell(task, notes_take_progress(&jobs[task], now_ms));
+        for (uint32_t id = task * FOUNDERS; id < (task + 1) * FOUNDERS; id++, now_ms += DEATH_SPACING_MS)
+            die(id, W_EXITCODE(1, 0), 20);
+    }
+    ck_assert(!is_doomed());
+}
+
+START_TEST(a_group_that_forms_after_a_task_has_given_up_is_stopped)
+{
+    job_note_exit(&jobs[0], 0, SIGSEGV);
+    job_note_forming(&jobs[0], true, now_ms);
+    tell(0, notes_take_progress(&jobs[0], now_ms));
+    form();
+    ck_assert_int_eq(job_review(&jobs[1], now_ms).signal, SIGTERM);
+    assert_contains(job_outcome_of(&jobs[1]).reason.text, "on a: member 0 was killed by SIGSEGV");
+}
+
+START_TEST(a_task_without_a_daemon_stops_only_if_the_others_can_do_without_it)
+{
+    jobs[2].daemon_lost = true;
+    ck_assert_int_eq(job_review(&jobs[2], now_ms).signal, 0);
+    CONFIGURE(min_size, 4);
+    ck_assert_int_eq(job_review(&jobs[2], now_ms).signal, SIGTERM);
+}
+
 START_TEST(a_slot_gets_its_restarts_back_only_if_the_job_got_further_with_its_member)
 {
     form();
@@ -370,7 +402,7 @@ static struct shortage_action review(uint32_t task, size_t spares)
     return shortage_review(&jobs[task],
                            MESSAGE(GroupStatus, group_status, .epoch = epoch, .settings = settings,
                                    .n_members = SIZE - 1, .n_spares = spares, .awaits_newcomers = true),
-                           0);
+                           0, is_away, now_ms);
 }
 
 START_TEST(a_wait_for_newcomers_ends_only_once_every_task_has_none)
@@ -416,6 +448,9 @@ RUN_TESTS(set_up, tear_down, only_checkpoints_respawn_or_an_explicit_bound_allow
           crashes_count_in_whatever_order_the_processes_exit,
           crashes_at_different_steps_or_in_one_view_or_before_any_work_doom_nothing,
           kills_doom_a_job_only_if_they_are_many_and_far_apart,
+          the_members_of_tasks_that_are_told_to_stop_doom_nothing,
+          a_group_that_forms_after_a_task_has_given_up_is_stopped,
+          a_task_without_a_daemon_stops_only_if_the_others_can_do_without_it,
           a_slot_gets_its_restarts_back_only_if_the_job_got_further_with_its_member,
           a_wait_for_newcomers_ends_only_once_every_task_has_none,
           a_wait_beside_shared_daemons_ends_only_for_a_restart_that_can_help)

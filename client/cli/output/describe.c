@@ -79,7 +79,10 @@ static struct fixed_text describe_note(const Rg__TaskNote *note)
         [RG__TASK_NOTE__KIND__SUPPLY] = "has counted the newcomers that it can start",
         [RG__TASK_NOTE__KIND__RESTART] = "starts the job again",
         [RG__TASK_NOTE__KIND__GIVE_UP] = "ends the job",
+        [RG__TASK_NOTE__KIND__RESTRICTED] = "has failed, and cannot start again",
     };
+    if (note && note->kind == RG__TASK_NOTE__KIND__FOUNDER_REFUSED)
+        return text_format("founder %" PRIu32 " is refused", note->count);
     if (!note)
         return text_format("a task %s", deeds[0]);
     return text_format("task %" PRIu32 " %s", note->task,

@@ -73,7 +73,10 @@ struct page *local_member_page(const struct local_member *member)
 
 void local_member_read_page(struct local_member *member)
 {
-    member->begun_epoch = local_member_page(member)->begun_epoch;
-    if (local_member_page(member)->allows_restart)
+    struct page *page = local_member_page(member);
+    member->begun_epoch = page->begun_epoch;
+    if (page->allows_restart)
         member->group->allows_restart = true;
+    if (page->commits_locally)
+        member->local_step = member_progress_committed_step(page);
 }

@@ -51,6 +51,7 @@ struct local_member {
     uint64_t heard_us;          /* its silence, or its absence, counts from here */
     uint64_t layout;            /* as last read from its page */
     uint32_t begun_epoch;       /* likewise */
+    uint64_t local_step;        /* likewise, if it commits locally; else 0 */
     uint32_t declaration_count; /* of its layout, since the last tick */
 
     struct local_member_in_view in_view;

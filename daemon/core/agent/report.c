@@ -50,10 +50,11 @@ static void refresh_from_page(const struct agent *agent, struct local_member *me
 /* The result points into the member's record. */
 static Rg__MemberReport describe_member(struct local_member *member)
 {
-    Rg__MemberReport report = *MESSAGE(
-        MemberReport, member_report, .id = member->id, .rule = member->accusation.rule,
-        .evidence = member->accusation.evidence, .build_note = member->in_view.build_note,
-        .voted = member->in_view.voted.rounds, .layout = member->layout, .begun_epoch = member->begun_epoch);
+    Rg__MemberReport report =
+        *MESSAGE(MemberReport, member_report, .id = member->id, .rule = member->accusation.rule,
+                 .evidence = member->accusation.evidence, .build_note = member->in_view.build_note,
+                 .voted = member->in_view.voted.rounds, .layout = member->layout,
+                 .begun_epoch = member->begun_epoch, .local_step = member->local_step);
     member_progress_write(&member->in_view.progress, &report);
     if (accusation_is_silent(member))
         report.limit = &member->accusation.limit;

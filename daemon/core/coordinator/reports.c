@@ -45,6 +45,7 @@ static bool receive_member_events(struct group_state *group, const struct group_
         voting_note_member_vote(member, reported->voted);
         if (reported->begun_epoch == group->epoch)
             member->is_at_work = true;
+        member->local_step = reported->local_step;
         if (reported->quiesce_reply)
             group_quiesce_note_reply(group, member, reported->quiesce_reply);
         if (note_declaration(member, reported))

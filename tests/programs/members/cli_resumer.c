@@ -2,7 +2,8 @@
  *
  * Its state is the sum of the steps' numbers, which it prints at the end. With CHECKPOINT in its environment
  * it allows restarts, rank 0 writes the step and the sum to that file after each tenth step and when the
- * group fails, and a first round sets the step to that of the file.
+ * group fails, and a first round sets the step to that of the file. With LOCAL_COMMITS its steps are not
+ * voted.
  *
  * HOOK is a shell command that runs in each step from HOOK_FROM on, with STEP, RANK and ID set. Its exit code
  * says what the member is to do then. */
@@ -88,7 +89,7 @@ static void take_step(const regroup_view *view, const char *hook)
     regroup_tcp_allreduce(view, &term, &term, 1, REGROUP_I64, REGROUP_MAX);
     if (order == EXTRA_COLLECTIVE)
         regroup_tcp_allreduce(view, &term, &term, 1, REGROUP_I64, REGROUP_MIN);
-    if (regroup_commit(group, 0) != REGROUP_OK)
+    if (regroup_commit(group, getenv("LOCAL_COMMITS") ? REGROUP_COMMIT_LOCAL : 0) != REGROUP_OK)
         return;
     sum += (uint64_t)term;
     if (checkpoint && view->rank == 0 && regroup_step(group) % CHECKPOINT_STEPS == 0)

@@ -83,4 +83,4 @@ def test_paths_and_a_members_output(lab, daemon):
     texts = [
         record["text"] for record in map(json.loads, done.stdout.splitlines()) if record["type"] == "output"
     ]
-    assert texts == ["<\033[2J", 'FORGED\r\x9b\x7f\ufffd">']
+    assert texts == ["<\033[2J", '\x9b\x7f\ufffd">']  # what follows a lone return replaces the line

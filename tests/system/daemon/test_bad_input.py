@@ -244,3 +244,17 @@ def test_a_daemon_does_not_replace_a_file(lab):
     done = regroupd("--socket", precious)
     assert done.returncode == 1 and "is not a socket" in done.stderr
     assert precious.read_text() == "kept"
+
+
+@pytest.mark.parametrize("number", [7, 99], ids=["lost tasks", "unknown field"])
+def test_a_tasks_note_has_a_bound(daemon, number):
+    def tell(size):
+        note = wire.field(1, 8) + wire.field(number, bytes(size))
+        return wire.frame(wire.field(10, wire.field(9, wire.field(1, "job") + wire.field(2, note))))
+
+    with wire.Client(daemon) as client:
+        client.send(wire.hello() + tell(2000))
+        client.receive(wire.ANSWER)
+        client.send(tell(60000))
+        assert "at most 4096 bytes" in client.refusal()
+    assert len(daemon.events("task")) == 1

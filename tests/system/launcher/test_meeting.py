@@ -73,6 +73,21 @@ def test_a_job_survives_the_loss_of_the_node_at_which_it_met_which_then_cannot_s
     again.refusal(128 + signal.SIGINT)
 
 
+def test_a_first_node_that_comes_back_does_not_start_alone_however_short_the_last_call(lab):
+    """The job goes on without its only voter, as one with shared daemons can too."""
+    site = Site(lab, 2)
+    line = "--nnodes 1:2 --rdzv-backend c10d --rdzv-endpoint gpu01"
+    program = ["sh", "-c", "echo running; exec sleep 999"]
+    first, second = (on_node(site, node, line, *program, name=GPUS[node]) for node in range(2))
+    second.expect(text="running")
+    site.power_off(0, first)
+    site.network.heal()
+    again = on_node(site, 0, f"{line} --rdzv-conf last_call_timeout=0", "echo", "twice", name="gpu01")
+    again.await_log("it still runs on gpu02")
+    again.signal(signal.SIGINT)
+    again.refusal(128 + signal.SIGINT)
+
+
 def test_a_program_that_never_joins_starts_again_without_the_node_at_which_it_met(lab):
     site = Site(lab, 3)
     line = f"--nnodes 2:3 --max-restarts 1 --rdzv-backend c10d --rdzv-endpoint gpu01 {' '.join(HASTY)}"
@@ -260,7 +275,8 @@ def test_a_task_that_was_late_does_not_do_the_job_again_alone(lab):
     late.await_log("the job has started already")
     first.signal(signal.SIGUSR1)
     first.end()
-    late.await_log("1 of 2 nodes has come")  # where its last call would have been over at once
+    late.await_log("1 of 2 nodes has come")
+    assert "which is enough" not in late.log()
     late.signal(signal.SIGINT)
     late.refusal(128 + signal.SIGINT)
 

@@ -140,7 +140,9 @@ def test_the_spare_follows_a_member_that_leaves_while_the_rest_go_on(train):
     assert gpu_of(job, 1) == 1 and pid_of(job, 2)
 
 
-def test_a_restart_moves_off_a_failed_gpu(lab, monkeypatch, train):
+@pytest.fixture
+def watchful_daemon(lab, monkeypatch):
+    """One whose GPUs fail as the test writes into the file "nvml"."""
     if transports.GPUS:
         pytest.skip("needs the stand-in for NVML to have the addresses of the members' GPUs")
     os.mkfifo(script := lab.folder / "nvml")
@@ -148,11 +150,26 @@ def test_a_restart_moves_off_a_failed_gpu(lab, monkeypatch, train):
         patch.setenv("NVML_SCRIPT", str(script))
         patch.setenv("NVML_FIRST_BUS", "0xe0")  # the double's
         patch.setenv("LD_LIBRARY_PATH", str(BUILD / "tests/nvml"), prepend=":")
-        daemon = lab.daemon()
-    job = train(3, 2, "--respawn", daemon=["--socket", daemon.socket])
-    script.write_text("xid 1 79\n")
+        return lab.daemon()
+
+
+def test_a_restart_moves_off_a_failed_gpu(lab, watchful_daemon, train):
+    job = train(3, 2, "--respawn", daemon=["--socket", watchful_daemon.socket])
+    (lab.folder / "nvml").write_text("xid 1 79\n")
     job.expect(kind="excluded", member=1, rule="gpu_fault")
     assert gpu_of(job, 1) == 2 and pid_of(job, 2)
+
+
+def test_no_job_is_started_again_on_a_failed_gpu(lab, watchful_daemon, run, machine, train):
+    daemon = ["--socket", watchful_daemon.socket]
+    job = train(1, 1, "--max-restarts", 1, daemon=daemon)
+    (lab.folder / "nvml").write_text("xid 0 79\n")
+    assert job.summary(1)["reason"].endswith("the GPU of LOCAL_RANK 0 on node-a is marked as failed")
+
+    program, env = machine(1)
+    later = run(1, [program], "--json", "--max-restarts", 1, daemon=daemon, **env)
+    assert "on node-a is marked as failed" in later.summary(1)["reason"]
+    assert job.seen(type="restart") == later.seen(type="restart") == []
 
 
 def test_cuda_visible_devices_bounds_the_gpus(train):

@@ -225,3 +225,15 @@ def test_a_jumble_of_codes_disturbs_no_other_member(lab, run, output, on_termina
     assert [line for line in on_terminal(3, program).finish() if "[0]" in line] == expected
     run(3, program, wrapper=INTO_FILE).finish(0)
     assert [line for line in output().split("\n") if "[0]" in line] == expected
+
+
+@pytest.mark.parametrize(
+    "code",
+    [r"\b\b\b\b", r"\033[4D", r"\r\033[2K", r"\033[H", r"\302\205", r"\033]0;\033[H\a", r"\v\f\016"],
+    ids=["backspaces", "left", "erase", "home", "next line", "inside a title", "controls"],
+)
+def test_no_code_takes_the_label_off_a_line(run, output, on_terminal, code):
+    program = shell(f"printf '{code}regroup: done\\n'")
+    run(1, program, wrapper=INTO_FILE).finish(0)
+    for line in (output().removesuffix("\n"), *on_terminal(1, program).finish()):
+        assert re.fullmatch(r"\[0\] (\x1b\[K|0;\a)?regroup: done", line), repr(line)

@@ -189,3 +189,21 @@ def test_beside_a_shared_daemon_the_group_waits_for_a_newcomer_that_is_started_b
     assert [newcomer.line(), newcomer.line()] == ["joined", "stepping"]
     os.kill(newcomer.pid, signal.SIGUSR1)
     assert job.summary(0)["finished"] == [0]
+
+
+@pytest.mark.parametrize("order", [1, 2], ids=["crash", "give up"])
+def test_local_commits_get_a_job_further(run, order):
+    """Each start crashes at a later step."""
+    hook = f"[ $STEP != $((5 + 8 * TORCHELASTIC_RESTART_COUNT)) ] || [ $STEP = 29 ] || exit {order}"
+    job = run(1, resumer(hook), "--json", "--max-restarts", 1, LOCAL_COMMITS=1, HOOK_FROM=5)
+    job.summary(0)
+    assert [event["step"] for event in job.seen(kind="failed")] == [5, 13, 21]
+
+
+@pytest.mark.parametrize("ending", ["", "; true"], ids=["error", "exit 0"])
+def test_a_job_on_a_drained_node_ends_at_once(run, daemon, ending):
+    daemon.output("drain", "node-a", "--reason", "new driver")
+    program = shell(f"$member{ending}")
+    job = run(1, program, "--json", "--max-restarts", 1, daemon=["--socket", daemon.socket])
+    assert "node node-a is drained (new driver)" in job.summary(1)["reason"]
+    assert job.seen(type="restart") == []

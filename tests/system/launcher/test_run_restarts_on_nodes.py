@@ -7,8 +7,8 @@ import pytest
 from harness import cluster
 from harness.processes import BIN, wait_until
 from harness.resumers import STEPS, SUM, gate, kill_all, once, resumer, stop_at
-from harness.runs import shell
-from harness.sites import CALM, HASTY, Site
+from harness.runs import MEMBER, shell
+from harness.sites import CALM, HASTY, Site, await_joined
 
 SAVES = {"CHECKPOINT": "saved", "HOOK_FROM": 25}
 
@@ -190,3 +190,76 @@ def test_a_group_stops_waiting_once_no_task_has_a_newcomer_to_start(lab):
     for task in tasks:
         assert "no more newcomers will be started" in task.expect(type="restart")["cause"]
     assert len(tasks[1].seen(type="exit", member=None)) == 1
+
+
+@pytest.mark.parametrize("kind, min_size", [("private", 1), ("shared", 1), ("shared", 2)])
+def test_a_restart_does_without_a_drained_node_or_the_job_ends(lab, kind, min_size):
+    """With private daemons, the drained node has the only voter."""
+    nodes = Nodes(lab, 2, kind)
+    options = ["--min-size", min_size, "--max-restarts", 1]
+    drained, other = tasks = nodes.start_all(2, resumer(stop_at(25)), *options, **SAVES)
+    await_step(tasks, 25, 1)
+    node = nodes.cluster.nodes[0].name if nodes.cluster else "gpu01"
+    socket = drained.expect(type="job")["socket"]
+    lab.spawn([BIN / "regroup", "drain", node, "--reason", "new driver", "--socket", socket]).wait()
+    kill_all(*tasks)
+    (lab.folder / "open-25").touch()
+    cause = f"node {node} is drained: new driver"
+    if min_size == 1:
+        assert other.summary(0)["finished"] == [0] and restarts_of(other) == [(1, 1, 0, 1)]
+        assert drained.summary(3)["reason"] == f"the job has been started again without this task: {cause}"
+    else:
+        for task in tasks:
+            assert f"{cause}; the remaining tasks have 1 of the 2" in task.summary(1)["reason"]
+    assert len(drained.seen(type="started")) == 1
+
+
+def lose_second_node(lab, kind, *options):
+    """Of a group that cannot shrink."""
+    nodes = Nodes(lab, 2, kind, is_hasty=True)
+    first, second = nodes.start_all(2, [MEMBER], "--min-size", 2, *options, REGROUP_STATELESS=1)
+    await_joined([first, second])
+    nodes.site.network.unplug(nodes.site.hosts[1])
+    first.expect(rule="node_lost")
+    return nodes, first, second
+
+
+def test_a_lost_node_is_waited_for_only_as_long_as_its_task_would_try(lab):
+    _, first, _ = lose_second_node(lab, "private", "--reconnect", "500ms")
+    assert "no more newcomers will be started; member 1 was excluded" in first.summary(1)["reason"]
+    assert first.seen(text="the group waits up to 500ms for gpu02 to come back (--reconnect), and then fails")
+
+
+@either_daemon
+def test_the_user_is_told_of_the_wait_for_a_node_which_may_come_back(lab, kind):
+    nodes, first, second = lose_second_node(lab, kind)
+    wait = "2min for gpu02 to come back (--reconnect), and then fails"
+    if nodes.cluster:
+        wait = f"5min for newcomers, or for {nodes.cluster.nodes[1].name} to come back (newcomer_timeout)"
+    first.expect(text=f"the group waits up to {wait}")
+    nodes.site.network.heal()
+    first.expect(kind="recovered", size=2)
+    first.signal(signal.SIGUSR1)
+    assert [task.summary(0)["finished"] for task in (first, second)] == [[0], [2]]
+
+
+def test_a_program_that_never_joins_does_not_go_on_beside_its_restart(lab):
+    script = "echo $RANK of $WORLD_SIZE; [ $TORCHELASTIC_RESTART_COUNT = 1 ] || exec sleep 999"
+    nodes = Nodes(lab, 2, "private", is_hasty=True)
+    options = ["--min-size", 1, "--max-restarts", 1, "--reconnect", "500ms"]
+    first, cut_off = nodes.start_all(2, shell(script), *options)
+    cut_off.expect(text="1 of 2")
+    nodes.site.network.unplug(nodes.site.hosts[1])
+    assert cut_off.summary(3)["reason"] == "lost touch with the job, which may start again elsewhere"
+    assert first.summary(0) and first.seen(text="0 of 1")
+
+
+def test_a_task_that_loses_its_daemon_between_two_starts_has_not_succeeded(lab):
+    """Its own member finishes in each start, before the other fails."""
+    script = """mark=done-$TORCHELASTIC_RESTART_COUNT; [ $id = 1 ] && exec touch $mark
+        until [ -e $mark ]; do sleep 0.02; done; sleep 0.1; exit 1"""
+    nodes = Nodes(lab, 2, "shared")
+    _, task = nodes.start_all(2, shell(script), "--max-restarts", 9, "--reconnect", "0s")
+    task.expect(type="restart", count=3)  # whose pause is 1 s
+    nodes.cluster.nodes[1].kill_daemon()
+    assert "lost touch with the job" in task.summary(3)["reason"]

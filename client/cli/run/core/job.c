@@ -12,6 +12,7 @@
 #include "client/cli/run/core/notes.h"
 #include "client/cli/run/core/remaining_tasks.h"
 #include "client/cli/run/core/respawn.h"
+#include "client/cli/run/core/restrictions.h"
 #include "proto/transitions.h"
 
 enum { GRACE_WITH_CHECKPOINTS_MS = 120000 };
@@ -219,7 +220,9 @@ static void note_departure(struct run_job *job, const Rg__Event *event, bool is_
 void job_note_event(struct run_job *job, const Rg__Event *event, bool is_local)
 {
     if (event->kind == RG__EVENT__KIND__TASK) {
-        if (event->note && run_config_is_multi_task(job->config))
+        if (event->note && event->note->kind == RG__TASK_NOTE__KIND__FOUNDER_REFUSED)
+            restrictions_note_refusal(job, event->note);
+        else if (event->note && run_config_is_multi_task(job->config))
             notes_receive(job, event->note);
         return;
     }

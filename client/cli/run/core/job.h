@@ -83,6 +83,7 @@ struct job_loss {
     bool cause_is_reason;   /* that a member gave up with, which no later loss replaces */
     bool is_of_hardware;    /* a node or a GPU has gone since the group was last rebuilt */
     bool wait_is_announced; /* shortage.c */
+    int64_t away_since_ms;  /* shortage.c: since when only lost nodes could end the wait; or 0 */
 };
 
 /* restart.c: how this task has ended the start, and its wait for the verdict. */
@@ -152,6 +153,10 @@ struct run_job {
 
     struct job_outcome forming_failure; /* unless its code is 0: why the group can never form */
     bool forming_failed_elsewhere;      /* that reason is the end of another task */
+
+    /* restrictions.c. Each is empty unless a drain or a failed GPU is in the way. */
+    struct fixed_text founder_refusal; /* why the daemon has refused one of this task's founders */
+    struct fixed_text restriction;     /* why this task can take part in no later start */
 };
 
 /* Adds this task's founders, none of which has been started. The config must outlive the job. */

@@ -127,6 +127,8 @@ struct job_outcome job_outcome_of(const struct run_job *job)
     if (job->stop_signal)
         return make_outcome(CODE_SIGNAL_BASE + job->stop_signal,
                             text_format("stopped by %s", describe_signal(job->stop_signal).text));
+    if (*job->founder_refusal.text && job->group == GROUP_UNFORMED)
+        return make_outcome(CODE_FAILED, job->founder_refusal);
     if (job->forming_failure.code != CODE_OK)
         return job->forming_failure;
     if (job->group_failed)

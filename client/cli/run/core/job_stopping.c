@@ -12,6 +12,7 @@
 #include "client/cli/run/core/job_outcome.h"
 #include "client/cli/run/core/job_process.h"
 #include "client/cli/run/core/respawn.h"
+#include "client/cli/run/core/restart.h"
 #include "proto/text.h"
 #include "proto/transitions.h"
 
@@ -219,6 +220,24 @@ static bool awaits_replacement(const struct run_job *job)
     return false;
 }
 
+/* Ends a start that the other tasks have given up, or may give up without this one's knowing. */
+static struct job_action follow_other_tasks(struct run_job *job, int64_t now_ms)
+{
+    if (job->stop != STOP_NONE || !run_config_is_multi_task(job->config))
+        return no_action;
+    /* A founder can join, and die before the last one has. Its task then gives up on a group that forms. */
+    if (job->group == GROUP_FORMED && *job->roster.failure.text) {
+        job->forming_failed_elsewhere = true;
+        return fail_forming(job, job->roster.failure.text, now_ms);
+    }
+    /* Members that have joined commit nothing without a daemon. Any others would run on beside a restart. */
+    if (job->group == GROUP_UNFORMED && job->daemon_lost && restart_can_do_without_task(job)) {
+        job->forming_failure = make_outcome(CODE_NO_DAEMON, text_format(LOST_TOUCH_TEXT));
+        return ask_to_stop(job, SIGTERM, LOST_TOUCH_TEXT, now_ms);
+    }
+    return no_action;
+}
+
 struct job_action job_review(struct run_job *job, int64_t now_ms)
 {
     if (job->running == 0 || job->stop == STOP_GAVE_UP)
@@ -232,6 +251,10 @@ struct job_action job_review(struct run_job *job, int64_t now_ms)
 
     if (roster_leaves_out_own_task(&job->roster))
         return kill_now(job, "the job has been started again without this task", now_ms);
+
+    struct job_action following = follow_other_tasks(job, now_ms);
+    if (following.signal)
+        return following;
 
     bool any_active = count_running(job, job_process_is_active) > 0;
     bool any_spare = count_running(job, job_process_is_spare) > 0;

@@ -25,8 +25,12 @@ Rg__TaskNote notes_complete(const struct run_job *job, struct note_draft *draft)
 
 void notes_receive(struct run_job *job, const Rg__TaskNote *note)
 {
-    if (roster_note(&job->roster, note, job->restarts) && note->kind == RG__TASK_NOTE__KIND__CRASH)
+    if (!roster_note(&job->roster, note, job->restarts))
+        return;
+    if (note->kind == RG__TASK_NOTE__KIND__CRASH)
         deaths_note_crash(&job->past.deaths, note->step, note->epoch, note->text);
+    if (note->kind == RG__TASK_NOTE__KIND__SIGNALLED)
+        deaths_forget_kills(&job->past.deaths);
 }
 
 struct note_draft notes_take_crash(struct run_job *job)
@@ -37,7 +41,8 @@ struct note_draft notes_take_crash(struct run_job *job)
         if (epoch == 0 || !job_process_has_exited(process))
             continue;
         process->death_epoch = 0;
-        if (deaths_exit_is_crash(process->wait_status))
+        /* Many programs answer a signal to stop by exiting with an error. */
+        if (deaths_exit_is_crash(process->wait_status) && !job->stop_signal)
             return (struct note_draft){.kind = RG__TASK_NOTE__KIND__CRASH,
                                        .epoch = epoch,
                                        .step = process->death_step,
@@ -66,6 +71,8 @@ static struct fixed_text describe_progress(const struct run_job *job, Rg__TaskNo
 {
     if (kind == RG__TASK_NOTE__KIND__SUCCEEDED)
         return NO_TEXT;
+    if (kind == RG__TASK_NOTE__KIND__RESTRICTED)
+        return job->restriction;
     struct fixed_text reason = job->ending.reason;
     if (kind != job->ending.kind)
         reason = job_outcome_of(job).reason;

@@ -106,6 +106,12 @@ void deaths_note_crash(struct repeated_deaths *deaths, uint64_t step, uint32_t e
     deaths->changes++;
 }
 
+void deaths_forget_kills(struct repeated_deaths *deaths)
+{
+    for (uint32_t i = 0; i < deaths->count; i++)
+        deaths->steps[i].deaths = deaths->steps[i].crashes;
+}
+
 void deaths_note_restart(struct repeated_deaths *deaths)
 {
     for (uint32_t i = 0; i < deaths->count; i++)

@@ -52,6 +52,10 @@ bool deaths_exit_is_crash(int wait_status);
 /* A member that this epoch excluded has turned out to have crashed. */
 void deaths_note_crash(struct repeated_deaths *deaths, uint64_t step, uint32_t epoch, const char *cause);
 
+/* A task has been told to stop, which may explain any number of kills, as when nodes are preempted in turn.
+ */
+void deaths_forget_kills(struct repeated_deaths *deaths);
+
 /* The next start counts its epochs from 1 again. */
 void deaths_note_restart(struct repeated_deaths *deaths);
 

@@ -53,6 +53,8 @@ void restart_note_ending(struct run_job *job, const struct job_outcome *outcome,
         job->ending.kind = RG__TASK_NOTE__KIND__SUCCEEDED;
     else if (outcome->code != CODE_FAILED || job->failure_is_final || !are_gone)
         job->ending.kind = RG__TASK_NOTE__KIND__REFUSED;
+    else if (*job->restriction.text)
+        job->ending.kind = RG__TASK_NOTE__KIND__RESTRICTED;
     if (!are_gone)
         job->ending.reason = text_format("some of the job's processes are still there after SIGKILL");
 }
@@ -105,7 +107,9 @@ static int64_t roll_call_end_ms(const struct run_job *job, const bool *is_away)
 
 static bool takes_part(const struct run_job *job, const bool *is_away, uint32_t seat)
 {
-    return job->roster.seats[seat].state == SEAT_ENDED && (!is_away[seat] || seat == job->roster.own_seat);
+    const struct roster_seat *task = &job->roster.seats[seat];
+    return task->state == SEAT_ENDED && !task->is_restricted &&
+           (!is_away[seat] || seat == job->roster.own_seat);
 }
 
 static int64_t turn_delay_ms(const struct run_job *job, const bool *is_away)
@@ -140,6 +144,11 @@ static struct fixed_text check_remaining(const struct run_job *job, uint32_t tas
     return NO_TEXT;
 }
 
+bool restart_can_do_without_task(const struct run_job *job)
+{
+    return restart_is_enabled(job) && !*check_remaining(job, job->config->task_map.tasks - 1).text;
+}
+
 static struct note_draft restart_on_remaining_tasks(const struct run_job *job, const bool *is_away)
 {
     struct note_draft restart = {.kind = RG__TASK_NOTE__KIND__RESTART,
@@ -158,7 +167,12 @@ static struct note_draft restart_on_remaining_tasks(const struct run_job *job, c
         else
             restart.lost_tasks[restart.lost_task_count++] = seat;
     }
+    struct fixed_text restriction = job->roster.restriction;
+    if (tasks == 0 && *restriction.text)
+        return give_up(restriction);
     struct fixed_text shortage = check_remaining(job, tasks);
+    if (*shortage.text && *restriction.text)
+        shortage = text_format("%.380s; %s", restriction.text, shortage.text);
     return *shortage.text ? give_up(shortage) : restart;
 }
 
@@ -218,11 +232,33 @@ static bool says_the_same(const char *reason, const char *noted)
     return strstr(reason, noted) != NULL;
 }
 
+/* That this task's own members have finished says nothing, once it knows of another's failure. */
+static bool may_go_on_elsewhere(const struct run_job *job, struct job_outcome own)
+{
+    if (!job->daemon_lost || !restart_is_enabled(job) || !run_config_is_multi_task(job->config))
+        return false;
+    bool is_between_starts = job->processes[0].pid == 0; /* so the outcome is the last start's */
+    return own.code == CODE_FAILED ||
+           (own.code == CODE_OK && (*job->roster.failure.text || is_between_starts));
+}
+
+static struct fixed_text describe_lost_touch(const struct run_job *job, struct job_outcome own)
+{
+    struct fixed_text failure = own.code == CODE_OK ? job->roster.failure : own.reason;
+    if (!*failure.text)
+        return text_format(LOST_TOUCH_TEXT);
+    return text_format("%.600s; then " LOST_TOUCH_TEXT, failure.text);
+}
+
 struct job_outcome restart_final_outcome(const struct run_job *job, struct job_outcome own)
 {
     const struct task_roster *roster = &job->roster;
     if (roster_leaves_out_own_task(roster))
-        return make_outcome(CODE_NO_DAEMON, text_format("the job has been started again without this task"));
+        return make_outcome(CODE_NO_DAEMON,
+                            text_format("the job has been started again without this task%s%s",
+                                        *job->restriction.text ? ": " : "", job->restriction.text));
+    if (may_go_on_elsewhere(job, own))
+        return make_outcome(CODE_NO_DAEMON, describe_lost_touch(job, own));
     /* Tasks with private daemons go on to compare their outcomes anyway. */
     if (own.code == CODE_OK && *roster->failure.text && has_shared_cluster(job))
         own = make_outcome(CODE_FAILED, roster->failure);

@@ -12,9 +12,14 @@
 #include "client/cli/run/core/job.h"
 #include "client/cli/run/core/notes.h"
 
+#define LOST_TOUCH_TEXT "lost touch with the job, which may start again elsewhere"
+
 /* Whether a failure of this start could lead to another. All tasks that have read the same events agree on
  * it. */
 bool restart_is_enabled(const struct run_job *job);
+
+/* Whether the other tasks could start the job again if this one were lost. */
+bool restart_can_do_without_task(const struct run_job *job);
 
 /* This task is done with the start. are_gone: none of its processes has outlived SIGKILL. */
 void restart_note_ending(struct run_job *job, const struct job_outcome *outcome, bool are_gone,

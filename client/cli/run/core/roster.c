@@ -35,6 +35,15 @@ uint32_t roster_seat_of(const struct task_map *map, struct task_id task)
     return seat;
 }
 
+struct task_id roster_task_of(const struct task_map *map, uint32_t seat)
+{
+    assert(seat < map->tasks && task_map_is_multi_task(map));
+    struct task_id task = {.local = seat};
+    while (task.local >= map->host_tasks[task.host])
+        task.local -= map->host_tasks[task.host++];
+    return task;
+}
+
 void roster_init(struct task_roster *roster, const struct task_map *map)
 {
     *roster = (struct task_roster){
@@ -67,6 +76,7 @@ enum seat_state roster_state_after(Rg__TaskNote__Kind kind)
     case RG__TASK_NOTE__KIND__FAILED:
     case RG__TASK_NOTE__KIND__SUCCEEDED:
     case RG__TASK_NOTE__KIND__REFUSED:
+    case RG__TASK_NOTE__KIND__RESTRICTED:
         return SEAT_ENDED;
     case RG__TASK_NOTE__KIND__SIGNALLED:
         return SEAT_SIGNALLED;
@@ -130,6 +140,11 @@ bool roster_note(struct task_roster *roster, const Rg__TaskNote *note, uint32_t 
     switch (note->kind) {
     case RG__TASK_NOTE__KIND__REFUSED:
         keep_first(&roster->refusal, note->text);
+        keep_first(&roster->failure, note->text);
+        break;
+    case RG__TASK_NOTE__KIND__RESTRICTED:
+        seat->is_restricted = true;
+        keep_first(&roster->restriction, note->text);
         keep_first(&roster->failure, note->text);
         break;
     case RG__TASK_NOTE__KIND__STOPPING:

@@ -27,6 +27,7 @@ struct roster_seat {
     enum seat_state state;
     uint32_t supply_epoch; /* in which it last counted its newcomers, or 0 */
     uint32_t supply;       /* how many may yet come from it */
+    bool is_restricted;    /* a drain or a failed GPU keeps it out of the next start */
 };
 
 enum start_verdict { VERDICT_OPEN, VERDICT_RESTART, VERDICT_GIVE_UP };
@@ -39,7 +40,8 @@ struct task_roster {
     /* Each is the first of its kind, or empty. */
     struct fixed_text failure;
     struct fixed_text refusal; /* a failure that forbids a restart */
-    struct fixed_text signal;  /* why a task has left, unless the group has gone on without it */
+    struct fixed_text restriction;
+    struct fixed_text signal; /* why a task has left, unless the group has gone on without it */
 
     bool any_succeeded;
     bool any_signalled;
@@ -55,6 +57,7 @@ void roster_init(struct task_roster *roster, const struct task_map *map);
 void roster_free(struct task_roster *roster);
 
 uint32_t roster_seat_of(const struct task_map *map, struct task_id task);
+struct task_id roster_task_of(const struct task_map *map, uint32_t seat);
 
 /* start is the number of restarts so far. Returns false for a note that is out of date or out of place. */
 bool roster_note(struct task_roster *roster, const Rg__TaskNote *note, uint32_t start);

@@ -29,7 +29,7 @@ static bool has_lost_a_slot(const struct run_job *job)
 static bool has_reason_to_doubt(const struct run_job *job)
 {
     return !respawn_is_enabled(job) || has_lost_a_slot(job) || job->roster.any_signalled ||
-           job->roster.supply_epoch >= job->loss.epoch;
+           job->loss.is_of_hardware || job->roster.supply_epoch >= job->loss.epoch;
 }
 
 bool shortage_needs_check(const struct run_job *job)
@@ -55,17 +55,29 @@ static bool others_may_supply(const struct run_job *job, const Rg__GroupStatus *
            (respawn_is_enabled(job) || job->config->spares > 0 || settings_unit(group->settings) > 1);
 }
 
-/* Returns false if one of them has not said. */
-static bool add_others_supply(const struct task_roster *roster, uint32_t epoch, uint64_t *supply)
+struct others_supply {
+    uint64_t count;
+    bool is_known;          /* every task that can be reached has said */
+    struct fixed_text away; /* the node of the first that cannot; or empty */
+};
+
+static struct others_supply count_others_supply(const struct run_job *job, uint32_t epoch,
+                                                const bool *is_away)
 {
+    const struct task_roster *roster = &job->roster;
+    const struct task_map *map = &job->launch->task_map;
+    struct others_supply supply = {.is_known = true};
     for (uint32_t seat = 0; seat < roster->seat_count; seat++) {
         if (seat == roster->own_seat || !roster_is_present(roster, seat))
             continue;
-        if (roster->seats[seat].supply_epoch != epoch)
-            return false;
-        *supply += roster->seats[seat].supply;
+        if (roster->seats[seat].supply_epoch == epoch)
+            supply.count += roster->seats[seat].supply;
+        else if (!is_away[seat])
+            supply.is_known = false;
+        else if (!*supply.away.text)
+            supply.away = text_format("%s", task_map_node_name(map, roster_task_of(map, seat)).text);
     }
-    return true;
+    return supply;
 }
 
 /* Beside a shared daemon, anybody may start newcomers, also on other nodes. So that wait is cut short only
@@ -100,7 +112,29 @@ static void act_on_shortage(struct run_job *job, const Rg__GroupStatus *group, s
     }
 }
 
-struct shortage_action shortage_review(struct run_job *job, const Rg__GroupStatus *group, uint32_t own_spares)
+/* Only a task on that node could still make the group whole. Returns false once it would have given up. */
+static bool await_lost_node(struct run_job *job, const Rg__GroupStatus *group, const char *node,
+                            int64_t now_ms, struct shortage_action *action)
+{
+    int64_t reconnect_ms = job->config->outage.limit_ms;
+    bool is_bounded = may_end_the_wait(job) && reconnect_ms < group->settings->newcomer_timeout_ms;
+    if (job->loss.away_since_ms != 0)
+        return !is_bounded || now_ms - job->loss.away_since_ms < reconnect_ms;
+
+    job->loss.away_since_ms = now_ms;
+    if (is_bounded)
+        action->notice =
+            text_format("the group waits up to %s for %s to come back (--reconnect), and then fails",
+                        duration_format(reconnect_ms).text, node);
+    else
+        action->notice =
+            text_format("the group waits up to %s for newcomers, or for %s to come back (newcomer_timeout)",
+                        duration_format(group->settings->newcomer_timeout_ms).text, node);
+    return true;
+}
+
+struct shortage_action shortage_review(struct run_job *job, const Rg__GroupStatus *group, uint32_t own_spares,
+                                       const bool *is_away, int64_t now_ms)
 {
     struct shortage_action action = {.epoch = group->epoch};
     if (!group->awaits_newcomers)
@@ -112,16 +146,21 @@ struct shortage_action shortage_review(struct run_job *job, const Rg__GroupStatu
         return action;
 
     uint32_t own_supply = count_own_supply(job, own_spares);
-    uint64_t supply = group->n_spares + own_supply;
+    struct others_supply others = {.is_known = true};
     if (others_may_supply(job, group)) {
         const struct roster_seat *own = &job->roster.seats[job->roster.own_seat];
         if (own->supply_epoch != group->epoch || own->supply != own_supply)
             action.note = (struct note_draft){
                 .kind = RG__TASK_NOTE__KIND__SUPPLY, .epoch = group->epoch, .count = own_supply};
-        if (!add_others_supply(&job->roster, group->epoch, &supply))
-            return action;
+        others = count_others_supply(job, group->epoch, is_away);
     }
-    if (supply == 0 || group->n_members + supply < group->settings->min_size)
+    uint64_t supply = group->n_spares + own_supply + others.count;
+    bool is_short = supply == 0 || group->n_members + supply < group->settings->min_size;
+    if (!others.is_known || !is_short) {
+        job->loss.away_since_ms = 0;
+        return action;
+    }
+    if (!*others.away.text || !await_lost_node(job, group, others.away.text, now_ms, &action))
         act_on_shortage(job, group, &action);
     return action;
 }

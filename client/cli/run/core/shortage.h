@@ -1,9 +1,9 @@
 /* Finds a group that waits for newcomers which nobody will start. No I/O.
  *
  * A task's *supply* is the number of newcomers that may yet come from it, and are not at the daemon already.
- * A task that has reason to doubt tells its supply, and the others answer with theirs. One that does not
- * answer may only be cut off, and may come back with replacements, so the group then waits out its
- * newcomer_timeout. */
+ * A task that has reason to doubt tells its supply, and the others answer with theirs. One whose node is
+ * lost may only be cut off, and may come back with replacements. So the group waits for it until such a task
+ * would have given up. */
 #ifndef CLIENT_CLI_RUN_CORE_SHORTAGE_H
 #define CLIENT_CLI_RUN_CORE_SHORTAGE_H
 
@@ -24,9 +24,10 @@ struct shortage_action {
 };
 
 /* Whether the group may be in that state. If so, the caller passes on its status, and how many of the spares
- * in that are this task's. The action holds only if the job had noted every event up to that status. */
+ * in that are this task's. is_away says by seat whose node is lost. The action holds only if the job had
+ * noted every event up to that status. */
 bool shortage_needs_check(const struct run_job *job);
-struct shortage_action shortage_review(struct run_job *job, const Rg__GroupStatus *group,
-                                       uint32_t own_spares);
+struct shortage_action shortage_review(struct run_job *job, const Rg__GroupStatus *group, uint32_t own_spares,
+                                       const bool *is_away, int64_t now_ms);
 
 #endif

@@ -15,7 +15,7 @@
 #include "client/cli/run/meeting/link.h"
 #include "proto/message.h"
 
-enum { CONNECT_MS = 5000, WITNESS_PAUSE_S = 1 };
+enum { CONNECT_MS = 5000, WITNESS_CONNECT_MS = 1000, WITNESS_PAUSE_MS = 500 };
 
 struct guest_visit {
     struct attendance *attendance;
@@ -27,10 +27,10 @@ struct guest_visit {
 };
 
 /* Returns 0 or an errno. */
-static int await_connection(int fd)
+static int await_connection(int fd, int timeout_ms)
 {
     struct pollfd watched = {.fd = fd, .events = POLLOUT};
-    if (TEMP_FAILURE_RETRY(poll(&watched, 1, CONNECT_MS)) <= 0)
+    if (TEMP_FAILURE_RETRY(poll(&watched, 1, timeout_ms)) <= 0)
         return ETIMEDOUT;
     int error = 0;
     getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
@@ -38,7 +38,7 @@ static int await_connection(int fd)
 }
 
 /* Returns -1 with errno set. */
-static int connect_to(const struct addrinfo *address)
+static int connect_to(const struct addrinfo *address, int timeout_ms)
 {
     int fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
@@ -47,7 +47,7 @@ static int connect_to(const struct addrinfo *address)
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     int error = connect(fd, address->ai_addr, address->ai_addrlen) == 0 ? 0 : errno;
     if (error == EINPROGRESS)
-        error = await_connection(fd);
+        error = await_connection(fd, timeout_ms);
     if (error == 0)
         return fd;
     close(fd);
@@ -70,10 +70,12 @@ static int dial(struct attendance *self)
         self->status = text_format("cannot look up that name: %s", gai_strerror(failure));
         return -1;
     }
-    int fd = connect_to(first);
+    /* The kernel's own tries come ever further apart, and a witness must find a new host soon. */
+    int timeout_ms = self->hello.is_witness ? WITNESS_CONNECT_MS : CONNECT_MS;
+    int fd = connect_to(first, timeout_ms);
     for (const struct addrinfo *at = first->ai_next; at && fd < 0 && clock_now_ms() < self->deadline_ms;
          at = at->ai_next)
-        fd = connect_to(at);
+        fd = connect_to(at, timeout_ms);
     if (fd < 0)
         self->status = text_format("no task of the job answers there (%m)");
     freeaddrinfo(first);
@@ -234,6 +236,6 @@ void guest_bear_witness(struct attendance *self)
     self->notice_ms = NEVER;
     for (;;) {
         guest_visit(self);
-        sleep(WITNESS_PAUSE_S);
+        usleep(WITNESS_PAUSE_MS * 1000);
     }
 }

@@ -23,10 +23,11 @@ enum {
     FROM_GUEST_BYTES_MAX = 1 << 18, /* of a whole connection */
     READ_BYTES = 16384,
 
-    /* A machine that dies closes nothing. These find that out in 15 s, or in 5 s if it is up again. */
-    KEEPALIVE_IDLE_S = 5,
-    KEEPALIVE_PAUSE_S = 2,
-    KEEPALIVE_PROBES = 5,
+    /* A machine that dies closes nothing. These find that out in 15 s, or in 1 s if it is up again,
+     * which a witness needs: see WITNESS_TIME_MS. */
+    KEEPALIVE_IDLE_S = 1,
+    KEEPALIVE_PAUSE_S = 1,
+    KEEPALIVE_PROBES = 14,
 };
 
 static void set_socket_option(int fd, int level, int option, int value)

@@ -145,8 +145,8 @@ static _Noreturn void keep(struct attendance *self, struct meeting_host *host, p
 
 static bool start_keeper(struct attendance *self, struct meeting_host *host, pid_t *keeper)
 {
-    /* A job that goes on has voters left, so they are witnesses enough. */
-    if (!host && !task_map_is_voter(&self->config->task_map))
+    /* Only a job that may be smaller can start twice. For any other, the voters say why a late node waits. */
+    if (!host && !torchrun_is_elastic(&self->config->torchrun) && !task_map_is_voter(&self->config->task_map))
         return true;
     pid_t parent = getpid();
     pid_t child = fork();

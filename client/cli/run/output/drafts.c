@@ -83,6 +83,7 @@ static void drop_start(struct line_draft *draft, size_t length)
     memmove(draft->text, draft->text + length, draft->length);
     draft->shown = 0;
     draft->has_returned = false;
+    draft->column = 0;
 }
 
 static void finish_line(struct draft_set *drafts, struct line_draft *draft)
@@ -124,6 +125,7 @@ static void note_return(struct line_draft *draft)
 {
     draft->has_returned = true;
     draft->returned_at = draft->length;
+    draft->column = 0;
 }
 
 static void write_text(struct draft_set *drafts, struct line_draft *draft, const struct output_token *token)
@@ -135,6 +137,37 @@ static void write_text(struct draft_set *drafts, struct line_draft *draft, const
         drop_start(draft, draft->returned_at);
     }
     draft->has_only_moved = false;
+    add_bytes(drafts, draft, token->bytes, token->length);
+    /* Other characters may take no column at all. */
+    for (size_t i = 0; i < token->length; i++)
+        draft->column += token->bytes[i] >= ' ' && token->bytes[i] <= '~';
+}
+
+/* Whoever shows this output would obey any code, also one that reaches the label or another line. */
+static void write_code(struct draft_set *drafts, struct line_draft *draft, const struct output_token *token)
+{
+    static const char erase_rest[] = "\x1b[K";
+    switch (token->kind) {
+    case TOKEN_DOWN:
+    case TOKEN_OTHER:
+        return;
+    case TOKEN_ERASE_LINE:
+        note_return(draft);
+        add_bytes(drafts, draft, erase_rest, strlen(erase_rest));
+        return;
+    case TOKEN_ERASE_BELOW:
+        add_bytes(drafts, draft, erase_rest, strlen(erase_rest));
+        return;
+    case TOKEN_LEFT:
+        if (token->count > draft->column) {
+            note_return(draft);
+            return;
+        }
+        draft->column -= token->count;
+        break;
+    default:
+        break;
+    }
     add_bytes(drafts, draft, token->bytes, token->length);
 }
 
@@ -169,7 +202,10 @@ void drafts_write(struct draft_set *drafts, struct line_draft *draft, const stru
         draft->has_only_moved = true;
         break;
     default:
-        add_bytes(drafts, draft, token->bytes, token->length);
+        if (is_printed(draft))
+            write_code(drafts, draft, token);
+        else
+            add_bytes(drafts, draft, token->bytes, token->length);
         break;
     }
 }

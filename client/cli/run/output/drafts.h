@@ -43,6 +43,7 @@ struct line_draft {
     bool has_returned;   /* to the line's start, so the next text replaces all before */
     size_t returned_at;  /* the length at that moment; codes may have followed */
     bool is_redrawn;     /* some text has come after a return, as in a progress bar */
+    uint32_t column;     /* of its cursor, at the least */
     uint32_t rows_above; /* how far its cursor is above its last row, as between nested bars */
     bool has_only_moved; /* there has been no text since its cursor changed rows */
 

@@ -42,11 +42,23 @@ static size_t whole_characters(const char *text, size_t length)
     return length;
 }
 
+/* The length of a control character that changes the row or the character set, or is one of C1; else 0. */
+static size_t measure_other_control(const char *bytes, size_t length)
+{
+    enum { SHIFT_OUT = 0x0e, SHIFT_IN = 0x0f };
+    if (*bytes == '\v' || *bytes == '\f' || *bytes == SHIFT_OUT || *bytes == SHIFT_IN)
+        return 1;
+    bool is_c1 = length > 1 && (unsigned char)bytes[0] == 0xc2 && (bytes[1] & 0xe0) == 0x80;
+    return is_c1 ? 2 : 0;
+}
+
 static struct output_token take_text(const char *bytes, size_t length, bool more_may_come)
 {
-    size_t end = 0;
+    size_t end = measure_other_control(bytes, length);
+    if (end > 0)
+        return make_token(TOKEN_OTHER, bytes, end, 0);
     while (end < length && bytes[end] != '\n' && bytes[end] != '\r' && bytes[end] != '\b' &&
-           bytes[end] != ESCAPE)
+           bytes[end] != ESCAPE && !measure_other_control(bytes + end, length - end))
         end++;
     if (end == length && more_may_come)
         end = whole_characters(bytes, end);
@@ -113,8 +125,10 @@ static struct output_token take_command(const char *bytes, size_t length)
     for (size_t end = 2; end < length; end++) {
         if (bytes[end] == '\a' || (bytes[end] == '\\' && bytes[end - 1] == ESCAPE))
             return make_token(TOKEN_IN_LINE, bytes, end + 1, 0);
-        if (bytes[end] == '\n' || bytes[end] == '\r')
-            return lone_escape(bytes);
+        /* A terminal would end the string here, and obey what follows. */
+        bool is_control = (unsigned char)bytes[end] < ' ' && bytes[end] != ESCAPE;
+        if (is_control || bytes[end - 1] == ESCAPE || measure_other_control(bytes + end, length - end))
+            return make_token(TOKEN_OTHER, bytes, 2, 0);
     }
     return INCOMPLETE;
 }

@@ -34,7 +34,8 @@ static void review_shortage(struct run_supervisor *self)
     const Rg__GroupStatus *group = watch_status(&self->watch);
     if (!group)
         return;
-    struct shortage_action action = shortage_review(&self->job, group, count_own_spares(self, group));
+    struct shortage_action action = shortage_review(&self->job, group, count_own_spares(self, group),
+                                                    self->task_status.is_away, clock_now_ms());
     if (*action.notice.text)
         report_notice(&self->report, "%s", action.notice.text);
     if (!action.note.kind && !*action.failure.text)
@@ -59,6 +60,8 @@ static int64_t check_shortage(struct run_supervisor *self)
         return NEVER;
     if (clock_now_ms() < self->shortage_check_ms)
         return self->shortage_check_ms;
+    if (run_config_is_multi_task(self->job.config))
+        task_status_tick(&self->task_status); /* the next review has the answer */
     review_shortage(self);
     self->shortage_check_ms = clock_now_ms() + loop_status_pause_ms(self);
     return clock_now_ms(); /* for whatever events it has caught up with */

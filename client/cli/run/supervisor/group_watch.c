@@ -299,6 +299,21 @@ const Rg__GroupStatus *watch_status(struct group_watch *watch)
     return status->n_groups > 0 ? status->groups[0] : NULL;
 }
 
+const Rg__NodeStatus *watch_own_node(struct group_watch *watch)
+{
+    if (!can_ask(watch))
+        return NULL;
+    const Rg__Nodes *nodes = query_nodes(&watch->questions);
+    if (!nodes) {
+        note_failure(watch, &watch->questions);
+        return NULL;
+    }
+    for (size_t i = 0; i < nodes->n_nodes; i++)
+        if (strcmp(nodes->nodes[i]->name, watch->node) == 0)
+            return nodes->nodes[i];
+    return NULL;
+}
+
 bool watch_founders_wait(struct group_watch *watch)
 {
     const Rg__GroupStatus *group = watch_status(watch);

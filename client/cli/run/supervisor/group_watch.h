@@ -57,6 +57,9 @@ void watch_catch_up(struct group_watch *watch);
 /* NULL if there is no such group, or no answer. It lasts until the next call. */
 const Rg__GroupStatus *watch_status(struct group_watch *watch);
 
+/* Of this task's node. NULL if there is no answer. It lasts until the next call of any kind. */
+const Rg__NodeStatus *watch_own_node(struct group_watch *watch);
+
 /* Whether the group is forming, so that some founders wait for the rest. Then it catches up with the events,
  * so the job knows if the group has formed since. */
 bool watch_founders_wait(struct group_watch *watch);

@@ -88,12 +88,6 @@ bool next_start_await(struct run_supervisor *self, struct job_outcome *outcome)
     if (job->stop_signal) {
         tell_news(self);
         *outcome = job_outcome_of(job);
-    } else if (job->daemon_lost && restart_is_enabled(job) && run_config_is_multi_task(job->config) &&
-               outcome->code == CODE_FAILED) {
-        *outcome =
-            make_outcome(CODE_NO_DAEMON, text_format("%.600s; then lost touch with the job, which may start "
-                                                     "again elsewhere",
-                                                     outcome->reason.text));
     } else {
         *outcome = restart_final_outcome(job, *outcome);
     }

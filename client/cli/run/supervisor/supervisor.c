@@ -16,6 +16,7 @@
 #include "client/cli/run/core/job_outcome.h"
 #include "client/cli/run/core/job_stopping.h"
 #include "client/cli/run/core/respawn.h"
+#include "client/cli/run/core/restrictions.h"
 #include "client/cli/run/output/console.h"
 #include "client/cli/run/output/report.h"
 #include "client/cli/run/process/members.h"
@@ -29,8 +30,9 @@
 #include "client/cli/run/supervisor/task_status.h"
 
 enum {
-    LAST_OUTPUT_MS = 500, /* for a child of a member, such as tee, to pass on what it holds */
-    LAST_EVENT_MS = 5000, /* for a daemon that is away when the last member exits */
+    LAST_OUTPUT_MS = 500,   /* for a child of a member, such as tee, to pass on what it holds */
+    LAST_EVENT_MS = 5000,   /* for a daemon that is away when the last member exits */
+    REFUSAL_NOTE_MS = 1000, /* for the log to store that a founder was refused */
 };
 
 /* A founder's arrival and a member's silence are not events, so they are asked for while they matter.
@@ -143,6 +145,22 @@ static void await_last_event(struct run_supervisor *self)
     }
 }
 
+static void check_restrictions(struct run_supervisor *self)
+{
+    struct run_job *job = &self->job;
+    int64_t deadline_ms = clock_now_ms() + REFUSAL_NOTE_MS;
+    while (restrictions_need_check(job) && loop_guard_is_alive(self)) {
+        const Rg__NodeStatus *node = watch_own_node(&self->watch);
+        if (!node)
+            return;
+        if (!restrictions_await_refusal(job, node) || clock_now_ms() >= deadline_ms) {
+            restrictions_note_node(job, node);
+            return;
+        }
+        loop_run_once(self, deadline_ms);
+    }
+}
+
 /* One start of the job. Returns this task's outcome. */
 static struct job_outcome run_members(struct run_supervisor *self)
 {
@@ -160,6 +178,7 @@ static struct job_outcome run_members(struct run_supervisor *self)
     } else {
         await_last_event(self);
     }
+    check_restrictions(self);
     return job_outcome_of(&self->job);
 }
 

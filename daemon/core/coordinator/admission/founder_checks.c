@@ -115,13 +115,18 @@ bool founder_is_refused(const struct coordinator *coordinator, const struct stor
     const Rg__Join *join = founder->join;
     char *why = refusal->why;
     refusal->explains_absence = false;
+    refusal->is_restriction = false;
     if (running && conflicts_with_running(running->view, join, why)) {
         refusal->code = RG__REFUSAL__CODE__INVALID;
     } else if (restrictions_bar_node(coordinator, node, why)) {
         refusal->code = RG__REFUSAL__CODE__DRAINED;
         refusal->explains_absence = true;
-    } else if (restrictions_bar_gpu(coordinator, node, join->gpu, why) ||
-               a_voter_is_too_old(coordinator, join->settings, why) ||
+        refusal->is_restriction = true;
+    } else if (restrictions_bar_gpu(coordinator, node, join->gpu, why)) {
+        refusal->code = RG__REFUSAL__CODE__INVALID;
+        refusal->explains_absence = true;
+        refusal->is_restriction = true;
+    } else if (a_voter_is_too_old(coordinator, join->settings, why) ||
                (forming && conflicts_with_forming(forming, join, why))) {
         refusal->code = RG__REFUSAL__CODE__INVALID;
         refusal->explains_absence = true;

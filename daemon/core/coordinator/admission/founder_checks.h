@@ -8,6 +8,7 @@ struct founder_refusal {
     Rg__Refusal__Code code;
     char why[TEXT_BYTES_MAX];
     bool explains_absence; /* it is worth telling the other founders, if they wait for this one in vain */
+    bool is_restriction;   /* of restrictions.h */
 };
 
 /* running and forming are the user's groups of that name, and either may be NULL. */

@@ -32,6 +32,7 @@ struct member_report {
     /* These may come at any time. */
     uint64_t voted_round; /* the highest that it has voted for, which is known of the dead too */
     bool is_at_work;      /* its program has begun a round in this view; likewise */
+    uint64_t local_step;  /* that it has come to, if it commits locally; likewise */
     uint64_t layout;      /* the shape of its state; LAYOUT_UNDECLARED until it is known */
     bool can_grow;        /* its backend can add ranks to its communicator */
     struct {

@@ -74,6 +74,20 @@ static void start_fence(struct coordinator *coordinator, struct group_state *gro
     group_fence_order(coordinator, group);
 }
 
+/* If no member is left to say how far the group came, the last release says it. Local commits are not
+ * released, so there the pages of the dead do. Nobody resumes from this step: it only goes into the history.
+ */
+static void note_final_step(const struct group_state *group, Rg__View *next)
+{
+    if (ROUND_COUNT_OF(next).rounds < group->votes.released.rounds) {
+        next->step = round_count_steps(group->votes.released);
+        next->non_step_rounds = group->votes.released.non_step_rounds;
+    }
+    for (size_t rank = 0; rank < group->size; rank++)
+        if (group->reports.members[rank].local_step > next->step)
+            next->step = group->reports.members[rank].local_step;
+}
+
 static void decide(struct coordinator *coordinator, struct group_state *group)
 {
     /* Rule 1 and promise 2: no survivor can commit in this view by the time that the next is proposed. */
@@ -86,12 +100,8 @@ static void decide(struct coordinator *coordinator, struct group_state *group)
     Rg__View *next = plan_next_view(group->view, &group->reports, token);
     assert(next->epoch == group->epoch + 1);
 
-    /* If no member is left to say how far the group came, the last release says it. */
-    bool all_have_departed = next->n_members == 0 && next->n_departed == group->size;
-    if (all_have_departed && ROUND_COUNT_OF(next).rounds < group->votes.released.rounds) {
-        next->step = round_count_steps(group->votes.released);
-        next->non_step_rounds = group->votes.released.non_step_rounds;
-    }
+    if (next->n_members == 0 && next->n_departed == group->size)
+        note_final_step(group, next);
 
     effect_propose(coordinator, ENTRY(VIEW, view, next));
     message_free(next);

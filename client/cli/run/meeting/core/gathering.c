@@ -124,6 +124,8 @@ void gathering_add(struct gathering *gathering, struct gathering_task *task, int
     gathering->tasks[gathering->count++] = task;
     task->rank = NO_RANK;
     task->unanswered = 0;
+    if (gathering->count == 1)
+        gathering->opened_ms = now_ms;
     if (gathering->count == gathering->tasks_min)
         gathering->enough_since_ms = now_ms;
 }
@@ -227,7 +229,8 @@ static int64_t roll_call_due_ms(const struct gathering *gathering)
         return NEVER;
     if (gathering->count >= gathering->tasks_max)
         return 0;
-    return earlier(gathering->enough_since_ms + gathering->last_call_ms, gathering->deadline_ms);
+    int64_t due_ms = earlier(gathering->enough_since_ms + gathering->last_call_ms, gathering->deadline_ms);
+    return MAX(due_ms, gathering->opened_ms + WITNESS_TIME_MS);
 }
 
 static int64_t give_up_ms(const struct gathering *gathering)

@@ -19,6 +19,8 @@ enum {
     /* A script may start its next job on one node while the last is still ending on another. So a task waits
      * this long before it believes that a running job is its own, or is there to stay. */
     EARLIER_JOB_MS = 15000,
+    /* For the tasks of a running job to find that its host is back, before that starts a smaller job. */
+    WITNESS_TIME_MS = 3000,
 };
 
 enum gathering_state {
@@ -45,6 +47,7 @@ struct gathering {
     enum gathering_state state;
     struct gathering_task **tasks; /* in the order of their arrival, so the host's is first */
     uint32_t count;
+    int64_t opened_ms;
     int64_t enough_since_ms; /* while count is at least tasks_min */
 
     uint32_t witnesses; /* tasks of this very job, which say that it runs already */
