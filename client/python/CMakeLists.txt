@@ -26,7 +26,7 @@ add_custom_target(python_api ALL DEPENDS ${package}/native/api.h)
 # build/python is a package of links, which can be imported without installing.
 file(MAKE_DIRECTORY ${package}/native)
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/regroup regroup/*.py)
-foreach(entry ${entries} py.typed torch)
+foreach(entry ${entries} py.typed torch transformers accelerate lightning)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/regroup/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package}/native/bin SYMBOLIC)

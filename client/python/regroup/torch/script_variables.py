@@ -29,7 +29,7 @@ class ScriptVariables:
 
     def start(self) -> dict[str, Any]:
         """Call it as the loop begins. Gives the variables and their attributes, as in `dataset.rng`."""
-        self._loop_code = _script_frames()[0].f_code
+        self._loop_code = callers_code()
         self._numbers_at_start = self._numbers()
         return with_attributes(self._variables())
 
@@ -59,11 +59,7 @@ class ScriptVariables:
         self._holders_numbers = state
 
     def _variables(self) -> dict[str, Any]:
-        """The frame is looked up each time, since keeping it would keep all its tensors alive."""
-        for frame in _script_frames():
-            if frame.f_code is self._loop_code:
-                return _variables_of(frame)
-        return {}
+        return variables_of_call(self._loop_code)
 
     def _numbers(self) -> dict[str, str]:
         """As text, so that a NaN equals itself."""
@@ -74,6 +70,18 @@ class ScriptVariables:
 def callers_variables() -> dict[str, Any]:
     """Gives the variables of the code that has called into regroup."""
     return _variables_of(_script_frames()[0])
+
+
+def callers_code() -> CodeType:
+    return _script_frames()[0].f_code
+
+
+def variables_of_call(code: CodeType | None) -> dict[str, Any]:
+    """The frame is looked up each time, since keeping it would keep all its tensors alive."""
+    for frame in _script_frames():
+        if frame.f_code is code:
+            return _variables_of(frame)
+    return {}
 
 
 def with_attributes(variables: dict[str, Any]) -> dict[str, Any]:

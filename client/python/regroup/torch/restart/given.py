@@ -1,7 +1,7 @@
 """The objects given to Steps, each as a part of the state that can be read and loaded exactly."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from regroup.errors import Invalid
 from regroup.torch.checkpoint.settings import stock_names_of
 from regroup.torch.hyperparameters import Hyperparameters
 from regroup.torch.packing import Stateful
-from regroup.torch.restart import internals
+from regroup.torch.restart import ddp_buckets, internals
 from regroup.torch.restart.data_loaders import LoaderPosition
 from regroup.torch.restart.placements import Anchors
 
@@ -25,25 +25,32 @@ class ModuleState:
 
     def __init__(self, module: nn.Module) -> None:
         self.module = module
+        self._ddps = [each for each in module.modules() if isinstance(each, DistributedDataParallel)]
 
     def tensors(self) -> dict[str, Any]:
         if type(self.module).state_dict is not nn.Module.state_dict:
             return self.module.state_dict()
         return self.module.state_dict(keep_vars=True)  # since detaching a DTensor is slow
 
+    def load_tensors(self, tensors: dict[str, Any]) -> None:
+        self.module.load_state_dict(tensors)
+
     def state_dict(self) -> dict[str, Any]:
         return {
+            "ddp": [ddp_buckets.read(ddp) for ddp in self._ddps],
             "tensors": self.tensors(),
             "training": bytes(module.training for module in self.module.modules()),
             "requires_grad": bytes(parameter.requires_grad for parameter in self.module.parameters()),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.module.load_state_dict(state["tensors"])
+        self.load_tensors(state["tensors"])
         for module, is_training in zip(self.module.modules(), state["training"], strict=True):
             module.training = bool(is_training)
         for parameter, requires_grad in zip(self.module.parameters(), state["requires_grad"], strict=True):
             parameter.requires_grad = bool(requires_grad)
+        for ddp, ddp_state in zip(self._ddps, state.get("ddp", []), strict=False):
+            ddp_buckets.load(ddp, ddp_state)
 
 
 class OptimizerState:
@@ -127,7 +134,10 @@ class OtherParameters:
             internals.local_tensor(parameter).detach().copy_(internals.local_tensor(saved))
 
 
-_STOCK_KEYS: dict[type, str] = {ModuleState: "tensors", OptimizerState: "optimizer"}
+def _stock_key_of(part: Stateful) -> str | None:
+    if isinstance(part, ModuleState):
+        return "tensors"
+    return "optimizer" if isinstance(part, OptimizerState) else None
 
 
 class Given:
@@ -138,17 +148,20 @@ class Given:
     listed: Where a stock reader of a checkpoint finds each object's own state_dict among the parts.
     optimizers: Those of the objects that are optimizers.
     loaders: The parts that stand for DataLoaders with no state_dict of their own.
+    positioned_datasets: Those whose position some other part keeps.
     """
 
-    def __init__(self, objects: Sequence[Any]) -> None:
+    def __init__(self, objects: Sequence[Any], module_state: Callable[[nn.Module], ModuleState] = ModuleState) -> None:
         self.objects = list({id(item): item for item in objects}.values())
+        self.positioned_datasets: list[Any] = []
+        own_parts = [module_state(item) if isinstance(item, nn.Module) else _part_for(item) for item in self.objects]
         self.gradients = Gradients()
         self._other_parameters = OtherParameters()
-        self.parts: list[Stateful] = [*map(_part_for, self.objects), self._other_parameters, self.gradients]
+        self.parts: list[Stateful] = [*own_parts, self._other_parameters, self.gradients]
         self.titles = [*_titles_of(self.objects), "the optimizers' other parameters", "the gradients"]
         names = [*stock_names_of(self.objects), "other_parameters"]
         self.listed = {
-            name: (index, _STOCK_KEYS.get(type(self.parts[index]))) for index, name in enumerate(names)
+            name: (index, _stock_key_of(self.parts[index])) for index, name in enumerate(names)
         }
         self.optimizers = [item for item in self.objects if isinstance(item, Optimizer)]
         self.loaders = [part for part in self.parts if isinstance(part, LoaderPosition)]
@@ -204,8 +217,6 @@ class Given:
 
 
 def _part_for(item: Any) -> Stateful:
-    if isinstance(item, nn.Module):
-        return ModuleState(item)
     if isinstance(item, Optimizer):
         return OptimizerState(item)
     if isinstance(item, Stateful):

@@ -84,6 +84,20 @@ def parameters_that_ddp_reduces(ddp: Any) -> list[nn.Parameter]:
     return list(ddp._module_parameters)
 
 
+def has_sorted_buckets(ddp: Any) -> bool:
+    return bool(ddp._has_rebuilt_buckets)
+
+
+def sort_buckets_if_due(ddp: Any) -> None:
+    """It is due once, after the first backward pass that reduces, and is then a collective."""
+    if not ddp._has_rebuilt_buckets and ddp.reducer._rebuild_buckets():
+        ddp._has_rebuilt_buckets = True
+
+
+def parameters_by_bucket(ddp: Any) -> list[torch.Tensor]:
+    return [each for bucket in ddp.reducer._get_zeros_like_grad_buckets() for each in bucket.parameters()]
+
+
 def buffers_that_ddp_broadcasts(ddp: Any) -> list[torch.Tensor]:
     broadcasts = ddp.forward_sync_buffers if hasattr(ddp, "forward_sync_buffers") else ddp.broadcast_buffers
     if not broadcasts:
@@ -101,6 +115,20 @@ def with_index_sampler(loader: DataLoader[Any], sampler: Iterable[Any]) -> DataL
     name = "sampler" if loader.batch_sampler is None else "batch_sampler"
     vars(clone).update({name: sampler, "persistent_workers": False})
     return clone
+
+
+def replace_index_sampler(loader: DataLoader[Any], sampler: Iterable[Any]) -> None:
+    """For all later passes. The loader's public attributes stay, since frameworks read and set them."""
+    stock = type(loader)
+    loader.__class__ = type(stock.__name__, (stock,), {"_index_sampler": property(lambda _: sampler)})
+
+
+def has_waiting_workers(loader: DataLoader[Any]) -> bool:
+    return loader.persistent_workers and loader._iterator is not None
+
+
+def end_waiting_workers(loader: DataLoader[Any]) -> None:
+    loader._iterator = None
 
 
 def is_iterator_of(iterator: Any, loader: DataLoader[Any]) -> bool:

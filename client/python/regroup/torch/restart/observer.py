@@ -148,7 +148,8 @@ class StepObserver:
         return history
 
     def _is_given(self, dataset: Any) -> bool:
-        return any(isinstance(item, DataLoader) and item.dataset is dataset for item in self._given.objects)
+        datasets = [item.dataset for item in self._given.objects if isinstance(item, DataLoader)]
+        return any(each is dataset for each in datasets + self._given.positioned_datasets)
 
     def _resumes_by_itself(self, dataset: Any) -> bool:
         """A stream may be random by design. One whose position was given is not judged by its contents."""

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from regroup.errors import Interrupted, Invalid
 from regroup.torch.checkpoint.finding import Unusable
 from regroup.torch.checkpoint.settings import KEPT_BY_DEFAULT, Settings, read_settings
-from regroup.torch.restart import internals
+from regroup.torch.restart import ddp_buckets, internals
 from regroup.torch.restart.calls import Call, Restart
 from regroup.torch.restart.checkpoints import Checkpoints, Loaded
 from regroup.torch.restart.copier import Copier
@@ -120,7 +120,7 @@ class Steps:
         if type(start) is not int or start < 0:
             raise Invalid(f"start is {start!r}, and must be a whole number from 0 on")
         settings = read_settings(checkpoint_dir, checkpoint_every, checkpoints_kept)
-        self._given = Given(state)
+        self._given = self._take(state)
         self._machine = StateMachine(_STAGE_TRANSITIONS, _Stage.BEFORE_FIRST_STEP)
         self._observer = StepObserver(self._given)
         self._checkpoints = self._find_checkpoints(settings)
@@ -164,7 +164,7 @@ class Steps:
             self._resume_at_the_end(stop)
         while True:
             if self._machine.state is _Stage.IN_STEP:
-                self._end_step(callers_variables(), copies_next=self._number + 1 < stop)
+                self._end_step(self._variables(), copies_next=self._number + 1 < stop)
                 if self._number >= stop:
                     self._copy_last_state()
             if self._number >= stop:
@@ -189,8 +189,15 @@ class Steps:
                     train_on(batch)
         """
         if self._machine.state is _Stage.IN_STEP:
-            self._end_step(callers_variables(), copies_next=True)
+            self._end_step(self._variables(), copies_next=True)
         self._begin_step()
+
+    def _take(self, state: Sequence[Any]) -> Given:
+        return Given(state)
+
+    def _variables(self) -> dict[str, Any]:
+        """Those of the function that holds the loop."""
+        return callers_variables()
 
     def _find_checkpoints(self, settings: Settings | None) -> Checkpoints | None:
         call = self._call
@@ -257,7 +264,7 @@ class Steps:
                 f"the job resumes at step {self._number}{source}, so the code after until({stop}) would run "
                 f"again, on later weights: skip both with `if steps.number < {stop}:`"
             )
-        self._prepare_first_step(callers_variables())
+        self._prepare_first_step(self._variables())
         self._resume = None
         self._machine.move_to(_Stage.BETWEEN_STEPS)
 
@@ -278,10 +285,24 @@ class Steps:
         """The optimizers' hooks are global, so that they also see one that is wrapped, or was not given."""
         at_end = self._call.at_end
 
-        @torch.compiler.disable  # type: ignore[untyped-decorator]
-        def before_step(optimizer: Optimizer, *_: object) -> None:
+        def before_update(optimizer: Optimizer) -> None:
             self._copier.before_optimizer_step()
             self._observer.on_optimizer_step(optimizer)
+
+        @torch.compiler.disable  # type: ignore[untyped-decorator]
+        def before_step(optimizer: Optimizer, arguments: Any, keywords: dict[str, Any]) -> Any:
+            closure = keywords.get("closure")
+            if closure is None:
+                before_update(optimizer)
+                return None
+
+            # In Lightning the closure holds the forward and backward pass, which the copy is to overlap.
+            def run_closure() -> Any:
+                loss = closure()
+                before_update(optimizer)
+                return loss
+
+            return arguments, {**keywords, "closure": run_closure}
 
         @torch.compiler.disable  # type: ignore[untyped-decorator]
         def after_step(optimizer: Optimizer, *_: object) -> None:
@@ -303,7 +324,7 @@ class Steps:
         view = self._call.view
         is_first = self._machine.state is _Stage.BEFORE_FIRST_STEP
         if is_first:
-            self._prepare_first_step(callers_variables())
+            self._prepare_first_step(self._variables())
             if self._resume is not None:
                 assert self._observer.schedulers is not None
                 self._resume.check_extension(
@@ -361,6 +382,8 @@ class Steps:
         # As much as possible is done before anything waits for the GPU, which is then still busy with the
         # step.
         has_unreduced_gradients = self._given.has_unreduced_gradients()
+        for ddp in self._given.ddps:
+            ddp_buckets.sort_if_due(ddp)
         if copies_next and not has_unreduced_gradients:
             self._copier.read_ahead(self._number + 1)
         facts = self._observer.end_step(variables)

@@ -1,0 +1,71 @@
+"""Accelerate's Accelerator, made fit to be created again in each call of the function."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import accelerate
+
+from regroup.accelerate import internals, limits
+from regroup.torch.frameworks.call import FrameworkCall
+
+
+class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
+    """Takes the place of `accelerate.Accelerator`, inside a function under `regroup.torch.main`.
+
+    Its trackers go on with their run after a failure, and `log` leaves out what they have already. A save or
+    an evaluation may take long without counting as a hang. After a failure `load_state` does nothing, since
+    `Steps` has a later state in memory.
+
+    Args:
+        *arguments: As for `accelerate.Accelerator`.
+        **keywords: Likewise.
+
+    Raises:
+        Invalid: It is made outside `main`, or for DeepSpeed, Megatron-LM, FSDP1 or fp8, or the group may
+            change its size.
+    """
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        call = FrameworkCall("regroup.accelerate")
+        call.call.at_end.callback(lambda: None if call.call.is_last else internals.reset_global_state())
+        limits.refuse_engines(
+            call,
+            has_deepspeed=bool(keywords.get("deepspeed_plugin") or keywords.get("deepspeed_plugins")),
+            has_megatron=bool(keywords.get("megatron_lm_plugin")),
+        )
+        super().__init__(*arguments, **keywords)
+        limits.refuse_unsupported(call, self, "with no GPU, give Accelerator cpu=True")
+        self._regroup_call = call
+        call.trackers.resume_runs(call.call, checkpoint_dir=None)
+
+        call.override(self, "log", call.log_once)
+        call.override(self, "load_state", self._load_unless_in_memory)
+        call.override(self, "save_state", self._save_perhaps_again)
+        for name in ("save_model", "get_state_dict", "save"):
+            call.mark_long(self, name, "saving")
+        call.mark_long(self, "wait_for_everyone", "waiting for everyone")
+
+    def _load_unless_in_memory(self, load_state: Any, *arguments: Any, **keywords: Any) -> None:
+        """The newest checkpoint may be the one that the failure has cut short."""
+        if self._regroup_call.has_copy and not self._regroup_call.is_in_step:
+            return
+        self._regroup_call.begin_long_phase("loading a checkpoint")
+        load_state(*arguments, **keywords)
+
+    def _save_perhaps_again(self, save_state: Any, *arguments: Any, **keywords: Any) -> Any:
+        """Accelerate refuses a numbered folder that exists, as it does when a step runs again."""
+        call = self._regroup_call
+        call.require_intact()
+        call.begin_long_phase("saving")
+        project = self.project_configuration
+        if project.automatic_checkpoint_naming and call.may_repeat_step:
+            folder = Path(self.project_dir, "checkpoints", f"checkpoint_{project.iteration}")
+            if self.is_local_main_process if project.save_on_each_node else self.is_main_process:
+                shutil.rmtree(folder, ignore_errors=True)
+            self.wait_for_everyone()
+        return save_state(*arguments, **keywords)
+
+
+def call_of(accelerator: Accelerator) -> FrameworkCall:
+    return accelerator._regroup_call
