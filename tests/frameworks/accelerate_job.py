@@ -32,6 +32,8 @@ def make_accelerator(setup, **overrides):
             use_stateful_dataloader=setup.has("stateful"), use_seedable_sampler=setup.has("keeps")
         ),
     }
+    if setup.has("keeps"):  # a checkpoint lacks the order of DDP's buckets
+        arguments["kwargs_handlers"] = [accelerate.DistributedDataParallelKwargs(find_unused_parameters=True)]
     if setup.has("fsdp"):
         allow_fsdp_on_cpus()
         plugin = FullyShardedDataParallelPlugin(fsdp_version=2, auto_wrap_policy="transformer_based_wrap")
@@ -47,6 +49,8 @@ def train(setup):
     optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], lr=0.01)
     scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.99)
     dataset = texts(SAMPLES - 2 * setup.has("stream"), seed=0, is_stream=setup.has("stream"))
+    if setup.has("stateful") and setup.has("stream"):  # a stream of datasets does not keep its shuffle buffer
+        dataset = texts(SAMPLES - 2, seed=0).to_iterable_dataset()
     loader = DataLoader(dataset, 2, not setup.has("stream"), collate_fn=collator_for(setup), **loader_options(setup))
     validation = DataLoader(texts(11, seed=1), 2, shuffle=True, collate_fn=collate)
     model, optimizer, scheduler, loader, validation = accelerator.prepare(

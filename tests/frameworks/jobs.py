@@ -8,7 +8,7 @@ import os
 import random
 import signal
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import datasets
@@ -70,7 +70,7 @@ STALL_SECONDS = 2
 
 def language_model(setup):
     torch.manual_seed(0)
-    config = GPT2Config(VOCABULARY, 8, n_embd=12, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0)
+    config = GPT2Config(vocab_size=VOCABULARY, n_positions=8, n_embd=12, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0)
     model = GPT2LMHeadModel(config)
     if setup.has("lora"):
         import peft
@@ -82,7 +82,7 @@ def language_model(setup):
 
 def die_in_backward(model, reach):
     """Between the two blocks, so that some gradients are on their way."""
-    block = [each for each in model.modules() if type(each).__name__ == "GPT2Block"][-1]
+    block = [each for each in model.modules() if type(each).__name__.endswith("GPT2Block")][-1]
 
     def watch(module, inputs):
         if module.training and inputs[0].requires_grad:
@@ -154,7 +154,8 @@ def assert_logged_once(folder, stock_folder, rank_0_deaths):
     assert run.keys() == stock_run.keys()
     for tag, points in run.items():
         assert list(dict.fromkeys(points)) == list(dict.fromkeys(stock_run[tag])), tag
-        assert len(points) <= len(stock_run[tag]) + rank_0_deaths, tag
+        repeated = Counter(points) - Counter(stock_run[tag])
+        assert len({step for step, _ in repeated}) <= rank_0_deaths, tag
 
 
 def files_in(folder):

@@ -106,7 +106,7 @@ def train(setup):
     dataset = texts(SAMPLES, seed=0)
     if setup.has("stream"):
         dataset = texts(18, seed=trainer.global_rank, is_stream=True)
-    if setup.has("stateful"):  # a stream of datasets does not keep its shuffle buffer
+    if setup.has("stateful") and setup.has("stream"):  # a stream of datasets does not keep its shuffle buffer
         dataset = texts(18, seed=trainer.global_rank).to_iterable_dataset()
     kind = StatefulDataLoader if setup.has("stateful") else DataLoader
     loader = kind(dataset, 2, not setup.has("stream"), collate_fn=collator_for(setup), **loader_options(setup))

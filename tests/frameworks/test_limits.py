@@ -112,14 +112,14 @@ def test_outside_main_the_decorator_is_named():
         ("transformers", transformers.Trainer, "_run_epoch", "Trainer._run_epoch"),
         ("accelerate", accelerate.state.GradientState, "_reset_state", "GradientState._reset_state"),
         ("lightning", _TrainingEpochLoop, "_broadcast_sigterm_tensor", "_broadcast_sigterm_tensor"),
-        ("lightning", lightning.pytorch.loggers.MLFlowLogger, None, "the attribute _run_id of a MLFlowLogger"),
+        ("lightning", lightning.pytorch.loggers, None, "the attribute _run_id of a MLFlowLogger"),
     ],
 )
 def test_a_version_that_lacks_a_private_name_fails_at_import(monkeypatch, framework, owner, name, lack):
     if name:
         monkeypatch.delattr(owner, name)
     else:
-        monkeypatch.delattr(owner, "__init__")
+        monkeypatch.setattr(owner, "MLFlowLogger", type("MLFlowLogger", (), {}))
     with pytest.raises(ImportError, match=f"regroup.{framework} needs .*{lack}, which {framework} .* lacks"):
         importlib.reload(importlib.import_module(f"regroup.{framework}.internals"))
 

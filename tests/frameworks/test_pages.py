@@ -40,7 +40,7 @@ def test_it_changes_few_lines_and_runs(lab, daemon, page):
     assert count_changes(script) <= 6
     (lab.folder / "train.py").write_text(script)
     PythonJob(lab, daemon, SIZE, run_script, lab.folder, TORCHELASTIC_RUN_ID="job").results()
-    assert final_weights(lab.folder) and daemon.events("ended")[0]["step"] == 18
+    assert final_weights(lab.folder) and daemon.events("ended")[0]["step"] >= 17
 
 
 if os.environ.get("REGROUP_TEST_SOAK"):

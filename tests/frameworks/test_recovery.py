@@ -57,8 +57,9 @@ def test_it_ends_as_the_stock_script_does(lab, daemon, framework, features, faul
 
 
 @pytest.mark.parametrize("framework", ["accelerate", "lightning"])
-def test_a_stream_with_a_position_of_its_own_resumes_there(lab, daemon, framework):
-    compare_with_stock(lab, daemon, framework, "stream stateful", SOME_FAULTS[::2])
+@pytest.mark.parametrize("data", ["stream", "indexed"])
+def test_a_loader_with_a_position_of_its_own_resumes_there(lab, daemon, framework, data):
+    compare_with_stock(lab, daemon, framework, f"{data} stateful random", (*SOME_FAULTS, ("backward", 11, 0)))
 
 
 @pytest.mark.parametrize("framework", ["trainer", "lightning"])
@@ -75,14 +76,15 @@ OWN_CHECKPOINTS = {
 
 
 @each_framework
-def test_its_own_checkpoint_resumes_at_least_as_exactly_as_with_stock(lab, daemon, framework):
-    """Lightning starts the epoch's data again, so only its stock resume can be the measure."""
+def test_its_own_checkpoint_resumes(lab, daemon, framework):
+    """Lightning starts the epoch's data again, so there the measure is that resume with no failure."""
     job = JOBS[framework]
     first, expected = run_stock(lab, daemon, job, Setup(lab.folder, "keeps"), "first")
     checkpoint = str(first.folder / OWN_CHECKPOINTS[framework])
     setup = Setup(lab.folder / "job", "keeps", (("backward", 0, 1), ("backward", 10, 0)), resumes_from=checkpoint)
     if framework == "lightning":
-        _, expected = run_stock(lab, daemon, job, setup)
+        unbroken = Setup(lab.folder / "unbroken", "keeps", resumes_from=checkpoint)
+        expected = run(lab, daemon, job, unbroken, REGROUP_NAME="unbroken")
     states = [each["state"] for each in run(lab, daemon, job, setup)]
     assert states == [each["state"] for each in expected]
 

@@ -31,12 +31,13 @@ def make_trainer(setup, **overrides):
         "eval_on_start": True,
         "save_steps": 3,
         "save_total_limit": None if setup.has("keeps") else 2,
-        "load_best_model_at_end": True,
+        "load_best_model_at_end": not setup.has("keeps"),
+        "metric_for_best_model": "loss",
         "bf16": setup.has("bf16"),
         "report_to": ["tensorboard"],
         "disable_tqdm": True,
         "dataloader_pin_memory": False,
-        "ddp_find_unused_parameters": False,
+        "ddp_find_unused_parameters": setup.has("keeps"),  # a checkpoint lacks the order of DDP's buckets
         **{f"dataloader_{name}": value for name, value in loader_options(setup).items()},
     }
     if setup.has("fsdp"):

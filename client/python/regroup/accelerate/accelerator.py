@@ -39,12 +39,20 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
         self._regroup_call = call
         call.trackers.resume_runs(call.call, checkpoint_dir=None)
 
+        self._regroup_wrappers: dict[int, Any] = {}
+        call.override(self, "prepare_model", self._note_wrapper)
         call.override(self, "log", call.log_once)
         call.override(self, "load_state", self._load_unless_in_memory)
         call.override(self, "save_state", self._save_perhaps_again)
         for name in ("save_model", "get_state_dict", "save"):
             call.mark_long(self, name, "saving")
         call.mark_long(self, "wait_for_everyone", "waiting for everyone")
+
+    def _note_wrapper(self, prepare_model: Any, model: Any, *arguments: Any, **keywords: Any) -> Any:
+        """Accelerate keeps only the model, and Steps needs its DDP wrapper too."""
+        wrapper = prepare_model(model, *arguments, **keywords)
+        self._regroup_wrappers[id(model)] = wrapper
+        return wrapper
 
     def _load_unless_in_memory(self, load_state: Any, *arguments: Any, **keywords: Any) -> None:
         """The newest checkpoint may be the one that the failure has cut short."""
@@ -65,6 +73,10 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
                 shutil.rmtree(folder, ignore_errors=True)
             self.wait_for_everyone()
         return save_state(*arguments, **keywords)
+
+
+def prepared_state_of(accelerator: Accelerator) -> list[Any]:
+    return [accelerator._regroup_wrappers.get(id(each), each) for each in internals.prepared_state(accelerator)]
 
 
 def call_of(accelerator: Accelerator) -> FrameworkCall:

@@ -16,39 +16,33 @@ class LoaderPass:
     ) -> None:
         self._position = position
         self._loader = loader
+        self._inner = internals.inner_loader(loader)
         self._has_ended = False
-        self._read_ahead: list[Any] = []
-        inner = [internals.inner_loader(loader)]
-        call.follow_loaders(inner)
+        call.follow_loaders([self._inner])
         if not position.is_due:
-            position.begin_pass(inner)
+            position.begin_pass([self._inner])
             self._batches = start()
             return
-
         call.begin_long_phase("finding its place in the data")
-        if position.loader_state is not None:
-            loader.load_state_dict(position.loader_state)
-        self._batches = position.repeat_pass(inner, start, may_skip=internals.reads_on_each_rank(loader))
-        if position.loader_state is not None:
-            # The loader starts at its first read, and draws a seed that the step must not miss.
-            self._read_ahead = [next(self._batches)]
+        may_skip = internals.reads_on_each_rank(loader)
+        self._batches = position.repeat_pass([self._inner], start, may_skip=may_skip)
 
     @property
     def has_more(self) -> bool:
         """A loader that Accelerate has not prepared shows its end only when it is read."""
-        if self._read_ahead or self._position.batches == 0:
-            return not self._has_ended
-        return not self._has_ended and not internals.has_given_its_last_batch(self._loader)
+        if self._position.batches > 0 and internals.has_given_its_last_batch(self._loader):
+            return False
+        return not self._has_ended
 
     def __iter__(self) -> "LoaderPass":
         return self
 
     def __next__(self) -> Any:
+        # Accelerate's own state_dict is no use, since it skips data where rank 0 reads for all.
+        if internals.has_own_state(self._loader) and self._position.batches > 0:
+            self._position.note_loader_states([self._inner], batches_ahead=1)
         try:
-            batch = self._position.read(self._read_ahead.pop if self._read_ahead else self._batches.__next__)
+            return self._position.read(self._batches.__next__)
         except StopIteration:
             self._has_ended = True
             raise
-        if internals.has_own_state(self._loader):
-            self._position.loader_state = self._loader.state_dict()
-        return batch

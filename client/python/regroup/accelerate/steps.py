@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from regroup.accelerate import internals
-from regroup.accelerate.accelerator import Accelerator, call_of
+from regroup.accelerate.accelerator import Accelerator, call_of, prepared_state_of
 from regroup.accelerate.passes import LoaderPass
 from regroup.errors import Invalid
 from regroup.torch.frameworks.call import StepsOptions
@@ -65,7 +65,7 @@ class Steps:
         self._optimizer_steps = 0
 
         call.trackers.share_runs(call.call, {}, checkpoint_dir=None)
-        given = [*internals.prepared_state(accelerator), *state, self._progress, self._position]
+        given = [*prepared_state_of(accelerator), *state, self._progress, self._position]
         self._steps = call.make_steps(callers_code(), given, start, options)
         if self._steps.has_resumed:
             self._position.is_due = True

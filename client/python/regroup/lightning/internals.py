@@ -13,7 +13,6 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loops import evaluation_loop, fetchers, fit_loop, loop, progress, training_epoch_loop
 from lightning.pytorch.trainer.connectors import checkpoint_connector
 from lightning.pytorch.trainer.connectors.logger_connector import logger_connector, result
-from lightning.pytorch.utilities.combined_loader import CombinedLoader
 from torchmetrics import Metric
 
 from regroup.torch.frameworks.names import NameCheck
@@ -61,7 +60,6 @@ _check.require(training_epoch_loop, f"_TrainingEpochLoop.advance _TrainingEpochL
 _check.require(logger_connector, "_LoggerConnector")
 _check.require(checkpoint_connector, "_CheckpointConnector")
 _check.require(Trainer, FIT)
-_check.require(CombinedLoader, "_state_dicts _load_state_dicts")
 _check.require_parameters(result._Metadata, " ".join(_METADATA_FIELDS))
 _check.require_parameters(result._Sync, "fn _should rank_zero_only")
 _check.require_in_instances(loop._Loop, " ".join(_RESUME_FLAGS))
@@ -93,16 +91,8 @@ def set_sampler_epoch(loader: Any, epoch: int) -> None:
     data._set_sampler_epoch(loader, epoch)
 
 
-def read_loader_states(fetcher: Any) -> list[Any]:
-    return list(fetcher.combined_loader._state_dicts())
-
-
-def load_loader_states(fetcher: Any, states: list[Any]) -> None:
-    fetcher.combined_loader._load_state_dicts(states)
-
-
 def forget_own_resume(owner: Any) -> None:
-    """For a job that has loaded a checkpoint of Lightning's, and then a later one of regroup's."""
+    """After Lightning's own resume, its loops take other paths until the epoch ends. A recovery would not."""
     vars(owner).update(dict.fromkeys(_RESUME_FLAGS, False))
     for inner in vars(owner).values():
         if isinstance(inner, loop._Loop):

@@ -160,15 +160,10 @@ class _Loop:
         if not self._is_training_data(fetcher):
             self._call.begin_long_phase("evaluating")
             return read(fetcher)
-        has_own_state = all(isinstance(each, Stateful) for each in fetcher.combined_loader.flattened)
-        # A fetcher that reads ahead has by now read all that this batch will have consumed.
-        reads_ahead = bool(fetcher.batches)
-        if has_own_state and reads_ahead:
-            self._position.loader_state = internals.read_loader_states(fetcher)
-        batch = self._position.read(lambda: read(fetcher))
-        if has_own_state and not reads_ahead:
-            self._position.loader_state = internals.read_loader_states(fetcher)
-        return batch
+        loaders = fetcher.combined_loader.flattened
+        if all(isinstance(loader, Stateful) for loader in loaders):
+            self._position.note_loader_states(loaders, batches_ahead=len(fetcher.batches))
+        return self._position.read(lambda: read(fetcher))
 
     def _take_batch(self, advance: Stock, fetcher: Any) -> None:
         trainer = self._trainer
@@ -178,6 +173,8 @@ class _Loop:
             self._resume_pass(fetcher)
             self._call.commit()
         elif not fetcher.done and not epoch_loop.restarting and self._is_first_of_step():
+            if not self._call.is_in_step:
+                internals.forget_own_resume(trainer.fit_loop)
             self._progress.fetched = fetcher.fetched
             self._call.commit()
         self._termination.stop_if_asked()
@@ -196,8 +193,6 @@ class _Loop:
             trainer.training = True
 
         def start() -> Iterator[Any]:
-            if self._position.loader_state is not None:
-                internals.load_loader_states(fetcher, self._position.loader_state)
             self._begin_reading(fetcher)
             return iter(lambda: self._read(fetcher), None)
 

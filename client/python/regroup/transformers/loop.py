@@ -202,15 +202,10 @@ class _Loop:
         return loader
 
     def _begin_pass(self, loader: Any) -> LoaderPass:
-        """The generators of Trainer's own checkpoint are from before the step's batches, or the epoch's."""
-        is_mid_epoch = self._position.is_due
-        if self._own_checkpoint is not None and not is_mid_epoch:
-            self._load_generators(self._own_checkpoint)
-        batches = LoaderPass(self._call, self._position, loader, loader.__iter__)
-        if self._own_checkpoint is not None and is_mid_epoch:
-            self._load_generators(self._own_checkpoint)
+        """Trainer would load its checkpoint's generators only after the first commit, whose copy needs them."""
+        self._load_generators(self._own_checkpoint)
         self._own_checkpoint = None
-        return batches
+        return LoaderPass(self._call, self._position, loader, loader.__iter__)
 
     def _begin_step(self, get_batch_samples: Stock, batches: Any, *arguments: Any, **keywords: Any) -> Any:
         if isinstance(batches, LoaderPass) and batches.has_more:

@@ -134,7 +134,12 @@ class FrameworkCall:
     ) -> FrameworkSteps:
         """Any of the state may be None."""
         self.begin_long_phase("loading the state")
-        self.steps = FrameworkSteps(script, [each for each in state if each is not None], start, options)
+        try:
+            self.steps = FrameworkSteps(script, [each for each in state if each is not None], start, options)
+        except Invalid as error:  # which a replacement would only meet again
+            if self.call.has_stopped_job or self.call.is_over:
+                raise
+            self.call.fail_job(str(error))
         return self.steps
 
     def follow_loaders(self, loaders: Sequence[Any]) -> None:

@@ -2,8 +2,6 @@
 
 import inspect
 import operator
-from collections.abc import Iterable
-from types import CodeType
 from typing import Any
 
 
@@ -28,8 +26,9 @@ class NameCheck:
 
     def require_in_instances(self, kind: type, names: str) -> None:
         """A class does not show what its instances have, but the code of its methods names it."""
-        methods = [inspect.unwrap(each) for _, each in inspect.getmembers(kind, inspect.isfunction)]
-        used = set(_names_in(method.__code__ for method in methods if hasattr(method, "__code__")))
+        members = [member for base in kind.__mro__ for member in vars(base).values()]
+        methods = [inspect.unwrap(member) for member in members if inspect.isfunction(member)]
+        used = {name for method in methods for name in method.__code__.co_names}
         for name in names.split():
             if name not in used:
                 raise self._lack(f"the attribute {name} of a {kind.__name__}")
@@ -39,7 +38,3 @@ class NameCheck:
             f"regroup.{self._framework} needs {what}, which {self._framework} {self._version} lacks: "
             f"it is tested with {self._framework} {self._tested_version}"
         )
-
-
-def _names_in(codes: Iterable[CodeType]) -> Iterable[str]:
-    return (name for code in codes for name in code.co_names)

@@ -22,6 +22,7 @@ _FIRST_READ = "first read"
 _LATEST_READ = "latest read"
 
 _NESTED_SAMPLERS_MAX = 8
+_LOADER_STATES_KEPT = 3
 
 
 class DataPosition:
@@ -30,30 +31,31 @@ class DataPosition:
     Attributes:
         batches: How many the open pass has given.
         is_due: Whether it has been loaded or set, and the pass is yet to be repeated.
-        loader_state: For a loader that has a state_dict of its own: one that leads to this position.
     """
 
     def __init__(self) -> None:
         self.batches = 0
         self.is_due = False
-        self.loader_state: Any = None
+        # Of loaders that have a state_dict of their own: the latest few, each with the batches before it.
+        self._loader_states: list[tuple[int, list[Any]]] = []
+        self._has_loaded_loaders = False
         self._generators: dict[str, dict[str, bytes]] = {}
-        self._had_waiting_workers: list[bool] = []
+        self._had_iterators: list[bool] = []  # for each loader, as the pass began
         self._rngs = Rngs([])
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "batches": self.batches,
             "generators": self._generators,
-            "had waiting workers": self._had_waiting_workers,
-            "loader state": self.loader_state,
+            "had iterators": self._had_iterators,
+            "loader states": self._loader_states,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.batches = state["batches"]
         self._generators = state["generators"]
-        self._had_waiting_workers = state["had waiting workers"]
-        self.loader_state = state["loader state"]
+        self._had_iterators = state["had iterators"]
+        self._loader_states = state["loader states"]
 
     def skip_to(self, batches: int) -> None:
         """For a framework's own checkpoint, which has no more than the count."""
@@ -63,10 +65,18 @@ class DataPosition:
     def begin_pass(self, loaders: Sequence[Any]) -> None:
         """Call it just before `iter`."""
         self.batches = 0
-        self.loader_state = None
+        self._loader_states = []
+        if self._has_loaded_loaders:
+            self._has_loaded_loaders = False
+            _forget_loaded_states(loaders)
         self._rngs = rngs_of(loaders)
         self._generators = {_START: self._rngs.get_states_by_name()}
-        self._had_waiting_workers = [internals.has_waiting_workers(each) for each in _plain(loaders)]
+        self._had_iterators = [internals.has_waiting_workers(each) or internals.has_unread_pass(each) for each in _plain(loaders)]
+
+    def note_loader_states(self, loaders: Sequence[Any], *, batches_ahead: int) -> None:
+        """Call it before `read`, if all loaders have a state_dict. The wrapper has read so many in advance."""
+        latest = (self.batches + batches_ahead, [loader.state_dict() for loader in loaders])
+        self._loader_states = [*self._loader_states[-_LOADER_STATES_KEPT + 1 :], latest]
 
     def read(self, read_batch: Callable[[], Any]) -> Any:
         states = self._rngs.get_states_by_name()
@@ -79,19 +89,20 @@ class DataPosition:
     def repeat_pass(self, loaders: Sequence[Any], start: Callable[[], Batches], *, may_skip: bool) -> Batches:
         """In place of `begin_pass` and `iter`. The commit that follows must set the global generators.
 
-        `may_skip` says that the wrapper gives one batch for each of its only loader's. A caller that has a
-        `loader_state` loads it in `start`.
+        `may_skip` says that the wrapper gives one batch for each of its only loader's.
         """
         assert self.is_due
         self.is_due = False
         self._rngs = rngs_of(loaders)
+        is_own_checkpoint = _START not in self._generators
         self._generators.setdefault(_START, self._rngs.get_states_by_name())
-        to_read = self.batches if self.loader_state is None else 0
+        to_read = self.batches
         skipper = None
         if may_skip and to_read > 2 and _has_indices(loaders[0]):
             skipper = _Skipper(internals.index_sampler_of(loaders[0]))
             internals.replace_index_sampler(loaders[0], skipper)
-        self._restore_waiting_workers(loaders)
+        self._restore_iterators(loaders)
+        to_read -= self._load_loader_states(loaders)
         if skipper is not None:
             skipper.count = to_read - 2
             to_read = 2
@@ -104,13 +115,27 @@ class DataPosition:
             elif index == to_read - 1:
                 self._rngs.set_states_by_name(self._generators.get(_LATEST_READ, {}))
             next(batches, None)
+        if is_own_checkpoint:  # it has set the global generators, and no commit will
+            Rngs([]).set_states_by_name(self._generators[_START])
         return batches
 
-    def _restore_waiting_workers(self, loaders: Sequence[Any]) -> None:
+    def _load_loader_states(self, loaders: Sequence[Any]) -> int:
+        """Gives how many batches that skips. It leaves two to read, as `_Skipper` does."""
+        for batches, states in reversed(self._loader_states):
+            if batches <= self.batches - 2:
+                for loader, state in zip(loaders, states, strict=True):
+                    loader.load_state_dict(state)
+                self._has_loaded_loaders = True
+                return batches
+        return 0
+
+    def _restore_iterators(self, loaders: Sequence[Any]) -> None:
         """A pass on workers that persist draws no seed for them, which shifts the sampler's own draw."""
-        for loader, had_workers in zip(_plain(loaders), self._had_waiting_workers, strict=False):
-            internals.end_waiting_workers(loader)
-            if had_workers:
+        for loader, had_iterator in zip(_plain(loaders), self._had_iterators, strict=False):
+            if had_iterator and internals.has_unread_pass(loader):
+                continue
+            internals.drop_iterator(loader)
+            if had_iterator:
                 iter(loader)
 
 
@@ -132,6 +157,16 @@ def generators_of(loaders: Sequence[Any]) -> dict[str, Any]:
 def _inner_sampler(item: Any) -> Any:
     batch_sampler = getattr(item, "batch_sampler", None)
     return getattr(item, "sampler", None) if batch_sampler is None else batch_sampler
+
+
+def _forget_loaded_states(loaders: Sequence[Any]) -> None:
+    """A stream of the package `datasets` would start every later pass at the place that it has loaded."""
+    for loader in _plain(loaders):
+        internals.drop_iterator(loader)
+        dataset: Any = loader.dataset
+        for stream in (dataset, getattr(dataset, "dataset", None)):
+            if hasattr(stream, "_starting_state_dict"):
+                stream._starting_state_dict = None
 
 
 def _plain(loaders: Sequence[Any]) -> list[DataLoader[Any]]:

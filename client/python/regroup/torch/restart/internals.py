@@ -127,8 +127,15 @@ def has_waiting_workers(loader: DataLoader[Any]) -> bool:
     return loader.persistent_workers and loader._iterator is not None
 
 
-def end_waiting_workers(loader: DataLoader[Any]) -> None:
+def has_unread_pass(loader: DataLoader[Any]) -> bool:
+    """The state_dict of torchdata's StatefulDataLoader starts one, which its next `iter` then gives."""
+    return bool(getattr(loader, "_initial_iter_for_state_dict", False))
+
+
+def drop_iterator(loader: Any) -> None:
     loader._iterator = None
+    if has_unread_pass(loader):
+        loader._initial_iter_for_state_dict = False
 
 
 def is_iterator_of(iterator: Any, loader: DataLoader[Any]) -> bool:
