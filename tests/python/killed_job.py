@@ -56,12 +56,12 @@ def reach_before(owner, name, where, condition=lambda *_: True):
 
 def at_top(step, model):
     global present_step
-    if present_step == 0 and dist.get_rank() == 0:
-        print("starts at", step)
+    if present_step == 0:
+        model.register_forward_hook(lambda *_: reach("forward"))
+        if dist.get_rank() == 0:
+            print("starts at", step)
     present_step = max(step, 1)
     reach("top")
-    if not model._forward_hooks:
-        model.register_forward_hook(lambda *_: reach("forward"))
 
 
 reach_before(part._ItemWriter, "save", "writing", lambda writer, _: writer._file.tell() > 4000)
