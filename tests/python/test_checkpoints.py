@@ -246,7 +246,19 @@ def terminate_rank_1():
 def test_sigterm_writes_one_and_then_ends_the_members(runs, options, step):
     job = runs.start({13: terminate_all}, **options)
     assert [member.wait() for member in job.all] == [-signal.SIGTERM] * SIZE, logs_of(job)
-    assert "Traceback" not in logs_of(job)
+    assert "Traceback" not in logs_of(job) and "wrote the checkpoint" in logs_of(job)
+    runs.check_resume(step)
+
+
+def interrupt_all():
+    meet_without_a_collective("interrupted")
+    die(signal.SIGINT)
+
+
+@pytest.mark.parametrize(("loop", "step"), [("Steps", 12), ("Batches", 14)])
+def test_ctrl_c_writes_one_and_then_ends_the_members(runs, step):
+    job = runs.start({13: interrupt_all})
+    assert all(member.wait() == 1 and "KeyboardInterrupt" in member.log() for member in job.all), logs_of(job)
     runs.check_resume(step)
 
 

@@ -92,7 +92,7 @@ def draw(death=None, checkpoint=None):
         save(epoch, "run")
         modern.random()
 
-    for epoch in batches.epochs(EPOCHS):
+    for epoch in (each for each in batches.epochs(EPOCHS)):  # as inside tqdm
         for _ in batches:
             save(epoch, "open", batches.number)
             drawn = [torch.rand(1).item(), modern.beta(0.4, 0.4), legacy.randn(), augment.python.gauss(0, 1)]

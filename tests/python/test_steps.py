@@ -298,6 +298,22 @@ def a_script_that_catches_every_exception(kills):
     return bench.result()
 
 
+def inside_a_progress_bar(kills):
+    """The bar has a counter that is no state, and hides the variables of this function."""
+
+    def bar(items):
+        shown = 0
+        for item in items:
+            yield item
+            shown += 1  # noqa: SIM113
+
+    bench = Bench(kills)
+    generator = torch.Generator().manual_seed(dist.get_rank())
+    for step in bar(Steps(bench.model, bench.optimizer).until(10)):
+        bench.train(step, torch.randn(4, 8, generator=generator))
+    return bench.result()
+
+
 def channels_last_and_tied_weights(kills):
     bench = Bench(kills, "ddp")
     first = nn.Conv2d(4, 4, 3, padding=1)
@@ -349,6 +365,7 @@ def run(script, kills):
         a_sharded_teacher_and_an_object_of_one_rank,
         a_script_that_catches_every_exception,
         channels_last_and_tied_weights,
+        inside_a_progress_bar,
     ],
 )
 def test_it_ends_as_with_no_failure(lab, daemon, script):

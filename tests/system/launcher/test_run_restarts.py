@@ -141,6 +141,19 @@ def test_a_step_that_crashes_whoever_runs_it_ends_the_job(run, either_daemon):
     assert len(job.seen(kind="excluded")) < 8 and job.seen(type="restart") == []
 
 
+def test_a_rank_whose_replacements_all_crash_gets_only_one_restart(run):
+    program = [
+        "sh",
+        "-c",
+        '[ -z "$REGROUP_NEWCOMER" ] && exec "$@"',
+        "sh",
+        *resumer("[ $RANK != 1 ] || exit 2"),
+    ]
+    job = run(2, program, "--json", "--min-size", 2, "--max-restarts", 2, HOOK_FROM=2)
+    assert "no more newcomers will be started" in job.summary(1)["reason"]
+    assert len(job.seen(type="restart")) == 1
+
+
 def test_an_unreadable_sample_ends_the_job_with_the_members_reason(run):
     job = run(3, resumer("[ $RANK != 1 ] || exit 2"), "--json", "--min-size", 3, HOOK_FROM=2)
     assert job.summary(1)["reason"] == (

@@ -40,6 +40,16 @@ bool restart_is_enabled(const struct run_job *job)
     return is_asked_for && !has_shared_cluster(job);
 }
 
+static bool a_slot_keeps_crashing(const struct run_job *job)
+{
+    for (uint32_t i = 0; i < job->process_count; i++) {
+        const struct job_process *process = &job->processes[i];
+        if (process->restarts >= job->config->restarts_max && deaths_exit_is_crash(process->wait_status))
+            return true;
+    }
+    return false;
+}
+
 void restart_note_ending(struct run_job *job, const struct job_outcome *outcome, bool are_gone,
                          int64_t now_ms)
 {
@@ -55,6 +65,10 @@ void restart_note_ending(struct run_job *job, const struct job_outcome *outcome,
         job->ending.kind = RG__TASK_NOTE__KIND__REFUSED;
     else if (*job->restriction.text)
         job->ending.kind = RG__TASK_NOTE__KIND__RESTRICTED;
+    /* Replacements cannot help, and the last restart has shown that founders cannot either. */
+    if (job->ending.kind == RG__TASK_NOTE__KIND__FAILED && job->past.restarts_used > 0 &&
+        a_slot_keeps_crashing(job))
+        job->ending.kind = RG__TASK_NOTE__KIND__REFUSED;
     if (!are_gone)
         job->ending.reason = text_format("some of the job's processes are still there after SIGKILL");
 }

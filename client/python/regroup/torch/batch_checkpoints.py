@@ -20,7 +20,7 @@ from regroup.torch.checkpoint.finding import Unusable, load_newest, require_fold
 from regroup.torch.checkpoint.part import Identity, Part
 from regroup.torch.checkpoint.schedule import Schedule
 from regroup.torch.checkpoint.settings import Settings, accepts_changes_at, describe_changed_step
-from regroup.torch.checkpoint.termination import Termination
+from regroup.torch.checkpoint.termination import Interruption, Termination
 from regroup.torch.checkpoint.writer import Writer
 from regroup.torch.commit_exchange import CommitExchange
 from regroup.torch.job import Job
@@ -52,7 +52,10 @@ class BatchCheckpoints:
         progress: LoopProgress,
         exchange: CommitExchange,
     ) -> None:
-        self.termination = Termination(self._write_for_sigterm, self._can_write_for_sigterm, patience=0)
+        self._signals = [
+            kind(self._write_for_signal, self._can_write_for_signal, patience=0)
+            for kind in (Termination, Interruption)
+        ]
         self._settings = settings
         self._job = job
         self._state = state
@@ -60,7 +63,7 @@ class BatchCheckpoints:
         self._progress = progress
         self._exchange = exchange
         self._schedule = Schedule(settings)
-        self._writer = Writer(settings, job.group)
+        self._writer = Writer(settings, job.group, lambda: any(each.is_requested for each in self._signals))
         self._view_epoch: int | None = None
         self._is_waiting = False  # for a round to open
         self._divides = True  # whether the members' states have been seen to have one layout
@@ -130,7 +133,8 @@ class BatchCheckpoints:
             _logger.error("%s", missed)
             with suppress(Error):
                 self._job.group.give_up(missed)
-        self.termination.uninstall()
+        for each in self._signals:
+            each.uninstall()
 
     def _require_no(self, finding: str | None) -> None:
         if finding is not None:
@@ -146,7 +150,8 @@ class BatchCheckpoints:
     def open_batch(self, view: View) -> None:
         """Call it before the script sees the batch."""
         self._require_no(self._check.check_before_batch())
-        self.termination.install()
+        for each in self._signals:
+            each.install()
         if self._view_epoch != view.epoch:
             self._schedule.after_change_of_members(view.step, is_rank_0=view.rank == 0)
         self._view_epoch = view.epoch
@@ -218,15 +223,16 @@ class BatchCheckpoints:
         part.details["check"] = self._check.record()
         return part
 
-    # SIGTERM, and the group's failure.
+    # SIGTERM, Ctrl-C, and the group's failure.
 
     @contextmanager
     def waiting_for_round(self) -> Iterator[None]:
         """Within the block the script has run all the code before the group's position, and none after it."""
         self._is_waiting = True
         try:
-            if self.termination.is_requested:
-                self.termination.save_and_pass_on()
+            for each in self._signals:
+                if each.is_requested:
+                    each.save_and_pass_on()
             yield
         except (Failed, Unavailable):
             self._is_waiting = False
@@ -277,19 +283,22 @@ class BatchCheckpoints:
     def _is_at_rest(self) -> bool:
         return self._is_waiting and not self._job.is_syncing
 
-    def _can_write_for_sigterm(self) -> bool:
+    def _can_write_for_signal(self) -> bool:
         return self._is_at_rest() or self._can_cut_round_short()
 
     def _can_cut_round_short(self) -> bool:
         """Not if the script is to go on, nor while the model has other weights, such as an EMA's."""
-        is_overdue = self.termination.seconds_held >= _ROUND_END_SECONDS
-        if self._open_round is None or not is_overdue or not self.termination.will_end_process:
+        is_overdue = any(
+            each.is_requested and each.will_end_process and each.seconds_held >= _ROUND_END_SECONDS
+            for each in self._signals
+        )
+        if self._open_round is None or not is_overdue:
             return False
         if torch.compiler.is_compiling() or not _drains(self._job.device):
             return False
         return torch.equal(self._open_round[1], self._state.sample_parameters())
 
-    def _write_for_sigterm(self) -> None:
+    def _write_for_signal(self) -> None:
         if self._is_at_rest() and not self._progress.is_catching_up:
             self._write_alone()
         elif self._open_round is not None and self._can_cut_round_short():

@@ -233,8 +233,8 @@ class Batches:
         Args:
             count: The number of epochs in the whole job. None goes on until the script breaks.
 
-        Yields:
-            The number of each epoch, from 0 in a new job.
+        Returns:
+            An iterator that gives the number of each epoch, from 0 in a new job.
 
         Raises:
             Invalid: The founders' models or batches differ, or the members have drifted apart, or the script
@@ -243,6 +243,10 @@ class Batches:
             SystemExit: This member is drained, or is a spare at the job's end.
             Final: This member is out.
         """
+        self._rounds.variables.note_caller()
+        return self._iterate_epochs(count)
+
+    def _iterate_epochs(self, count: int | None) -> Iterator[int]:
         is_at_its_end = False
         try:
             yield from self._run_epochs(count)

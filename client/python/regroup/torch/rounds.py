@@ -60,15 +60,15 @@ class Rounds:
         self._replicas = Replicas(job, objects)
         self._exchange = CommitExchange(job, objects, self.history, rngs)
         self._rngs = rngs
-        self._variables = ScriptVariables()
+        self.variables = ScriptVariables()
         self._has_read_variables = False
-        self.progress = LoopProgress(job, objects, self._exchange, self._variables)
+        self.progress = LoopProgress(job, objects, self._exchange, self.variables)
         self._detector: UntrackedCopyDetector | None = None  # from the end of the startup on
         self._latest_join_step: int | None = None
         self._structure = ModelStructure(objects)
         self.checkpoints: BatchCheckpoints | None = None
         if settings is not None:
-            bookkeeping = (AllGradients(objects), self.history, self.progress.replay_log, self._variables)
+            bookkeeping = (AllGradients(objects), self.history, self.progress.replay_log, self.variables)
             state = BatchState(objects, loop, structure=self._structure, bookkeeping=bookkeeping)
             self.checkpoints = BatchCheckpoints(
                 settings, job, state, ResumeCheck(objects, self.history), self.progress, self._exchange
@@ -81,7 +81,7 @@ class Rounds:
             self.history,
             self._exchange,
             self.progress.replay_log,
-            self._variables,
+            self.variables,
             self._loop,
         )
         protect(*self._objects.given, *own_objects)
@@ -114,7 +114,7 @@ class Rounds:
         """A round that is open already is used, since a newcomer keeps its first one while it catches up."""
         if not self._has_read_variables:
             self._has_read_variables = True
-            self._rngs.add_from(self._variables.start())
+            self._rngs.add_from(self.variables.start())
         with self._explaining_failures():
             view = self._group.open_view or self._group.begin()
             while not self._replicas.have_started:
@@ -138,7 +138,7 @@ class Rounds:
         self._replicas.run_startup_round(position_in_data, self._rngs.script_names)
 
     def _objects_that_the_script_changes(self) -> list[Stateful]:
-        bookkeeping = {id(self._loop), id(self._exchange), id(self.progress.replay_log), id(self._variables)}
+        bookkeeping = {id(self._loop), id(self._exchange), id(self.progress.replay_log), id(self.variables)}
         return [item for item in self._job.protected if id(item) not in bookkeeping]
 
     def _sync(self, sync: Sync) -> None:

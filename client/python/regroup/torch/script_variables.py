@@ -27,9 +27,12 @@ class ScriptVariables:
         self._numbers_at_start: dict[str, str] = {}
         self._holders_numbers: dict[str, str] = {}
 
+    def note_caller(self) -> None:
+        """Call it where the script asks for the loop, since that may run inside a wrapper such as tqdm."""
+        self._loop_code = callers_code()
+
     def start(self) -> dict[str, Any]:
         """Call it as the loop begins. Gives the variables and their attributes, as in `dataset.rng`."""
-        self._loop_code = _script_frames()[0].f_code
         self._numbers_at_start = self._numbers()
         return with_attributes(self._variables())
 
@@ -59,11 +62,7 @@ class ScriptVariables:
         self._holders_numbers = state
 
     def _variables(self) -> dict[str, Any]:
-        """The frame is looked up each time, since keeping it would keep all its tensors alive."""
-        for frame in _script_frames():
-            if frame.f_code is self._loop_code:
-                return _variables_of(frame)
-        return {}
+        return variables_of_call(self._loop_code)
 
     def _numbers(self) -> dict[str, str]:
         """As text, so that a NaN equals itself."""
@@ -71,9 +70,25 @@ class ScriptVariables:
         return {name: str(value) for name, value in variables if issubclass(type(value), int | float)}
 
 
-def callers_variables() -> dict[str, Any]:
-    """Gives the variables of the code that has called into regroup."""
-    return _variables_of(_script_frames()[0])
+def callers_code() -> CodeType:
+    """That of the function which has called into regroup."""
+    return _script_frames()[0].f_code
+
+
+def variables_of_call(code: CodeType | None) -> dict[str, Any]:
+    """The frame is looked up each time, since keeping it would keep all its tensors alive.
+
+    If that function has returned, it has handed the loop on. The nearest that is no iterator then holds it.
+    """
+    frames = _script_frames()
+    holders = [frame for frame in frames if frame.f_code is code] or [
+        frame for frame in frames if not _is_iterator(frame.f_code)
+    ]
+    return _variables_of(holders[0]) if holders else {}
+
+
+def _is_iterator(code: CodeType) -> bool:
+    return bool(code.co_flags & inspect.CO_GENERATOR) or code.co_name == "__next__"
 
 
 def with_attributes(variables: dict[str, Any]) -> dict[str, Any]:

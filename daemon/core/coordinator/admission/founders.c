@@ -10,7 +10,6 @@
 #include "daemon/core/coordinator/detection/node_loss.h"
 #include "daemon/core/coordinator/model/effects.h"
 #include "daemon/core/coordinator/planner/buddy_choice.h"
-#include "daemon/core/coordinator/queries/launcher.h"
 #include "proto/text.h"
 #include "proto/transitions.h"
 
@@ -140,8 +139,10 @@ void founders_receive(struct coordinator *coordinator, const char *node, const R
 
     struct founder_refusal refusal;
     if (founder_is_refused(coordinator, running, forming, node, arrival, &refusal)) {
-        if (refusal.is_restriction)
-            launcher_note_refused_founder(coordinator, arrival, refusal.why);
+        if (refusal.is_restriction) /* its launcher would only see it exit, and start it again */
+            effect_propose_note(coordinator, arrival->uid, arrival->join->name,
+                                MESSAGE(TaskNote, task_note, .kind = RG__TASK_NOTE__KIND__FOUNDER_REFUSED,
+                                        .count = arrival->join->member, .text = refusal.why));
         effect_refuse(coordinator, node, arrival->session_id, refusal.code, refusal.why);
         if (forming && refusal.explains_absence)
             snprintf(forming->last_refusal, sizeof forming->last_refusal, "%s", refusal.why);

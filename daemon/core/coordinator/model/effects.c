@@ -50,6 +50,12 @@ void effect_propose_wait(struct coordinator *coordinator, Rg__Wait *wait)
     effect_propose(coordinator, ENTRY(RECOVERY, recovery, MESSAGE(Recovery, recovery, .wait = wait)));
 }
 
+void effect_propose_note(struct coordinator *coordinator, uint32_t uid, char *group, Rg__TaskNote *note)
+{
+    Rg__StoredNote *stored = MESSAGE(StoredNote, stored_note, .uid = uid, .name = group, .note = note);
+    effect_propose(coordinator, ENTRY(RECOVERY, recovery, MESSAGE(Recovery, recovery, .note = stored)));
+}
+
 void effect_random(struct coordinator *coordinator, void *bytes, size_t size)
 {
     coordinator->effects.random(coordinator->effects.context, bytes, size);

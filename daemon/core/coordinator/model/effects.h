@@ -31,6 +31,9 @@ void effect_propose(struct coordinator *coordinator, Rg__Entry *entry);
 /* Proposes the event that says what a group is waiting for. */
 void effect_propose_wait(struct coordinator *coordinator, Rg__Wait *wait);
 
+/* Proposes the event that carries a note to the tasks of this user's job. */
+void effect_propose_note(struct coordinator *coordinator, uint32_t uid, char *group, Rg__TaskNote *note);
+
 void effect_random(struct coordinator *coordinator, void *bytes, size_t size);
 
 /* Writes to the daemon's own log. */

@@ -51,7 +51,7 @@ void copies_describe_lost(struct lost_copies lost, char *out, size_t size)
     int used = snprintf(out, size, "the state of rank %zu is lost: member %" PRIu32 " on %s had it, and ",
                         lost.first_rank, pair.own.id, pair.own.node);
     if (pair.buddy.id == pair.own.id)
-        used += snprintf(out + used, size - used, "had no buddy yet");
+        used += snprintf(out + used, size - used, "no other member had a copy by then");
     else
         used += snprintf(out + used, size - used, "member %" PRIu32 " on %s kept its copy", pair.buddy.id,
                          pair.buddy.node);

@@ -5,20 +5,6 @@
 #include "daemon/core/coordinator/recovery/recovery.h"
 #include "proto/text.h"
 
-static void propose_note(struct coordinator *coordinator, uint32_t uid, char *group, Rg__TaskNote *note)
-{
-    Rg__StoredNote *stored = MESSAGE(StoredNote, stored_note, .uid = uid, .name = group, .note = note);
-    effect_propose(coordinator, ENTRY(RECOVERY, recovery, MESSAGE(Recovery, recovery, .note = stored)));
-}
-
-void launcher_note_refused_founder(struct coordinator *coordinator, const Rg__ForwardedJoin *founder,
-                                   const char *why)
-{
-    propose_note(coordinator, founder->uid, founder->join->name,
-                 MESSAGE(TaskNote, task_note, .kind = RG__TASK_NOTE__KIND__FOUNDER_REFUSED,
-                         .count = founder->join->member, .text = (char *)why));
-}
-
 void launcher_receive_note(struct coordinator *coordinator, const char *node, const Rg__ForwardedQuery *asked)
 {
     const Rg__Tell *tell = asked->query->tell;
@@ -31,7 +17,7 @@ void launcher_receive_note(struct coordinator *coordinator, const char *node, co
     text_copy_printable(text, sizeof text, tell->note->text);
     Rg__TaskNote note = *tell->note;
     note.text = text;
-    propose_note(coordinator, asked->uid, tell->group, &note);
+    effect_propose_note(coordinator, asked->uid, tell->group, &note);
     effect_answer_done(coordinator, node, asked->session_id);
 }
 

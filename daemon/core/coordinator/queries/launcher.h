@@ -11,8 +11,4 @@ void launcher_receive_note(struct coordinator *coordinator, const char *node,
 void launcher_receive_failure(struct coordinator *coordinator, const char *node,
                               const Rg__ForwardedQuery *asked);
 
-/* A drain or a failed GPU keeps this founder out. Its launcher would only see it exit, and start it again. */
-void launcher_note_refused_founder(struct coordinator *coordinator, const Rg__ForwardedJoin *founder,
-                                   const char *why);
-
 #endif

@@ -1,6 +1,7 @@
 """Holds SIGTERM back until a checkpoint is written, and then lets it do what it would have done."""
 
 import logging
+import math
 import os
 import signal
 import threading
@@ -25,6 +26,9 @@ class Termination:
         has_raised: Whether the script's own handler has raised, as by `sys.exit`, and so wants the job to
             end.
     """
+
+    _number = signal.SIGTERM
+    _seconds_held_max = math.inf  # whoever has sent it has a deadline of their own
 
     def __init__(self, save: Callable[[], None], can_save: Callable[[], bool], *, patience: float) -> None:
         self.is_requested = False
@@ -51,21 +55,23 @@ class Termination:
 
     def install(self) -> None:
         """Call it again wherever the script may have installed a handler of its own."""
-        present = signal.getsignal(signal.SIGTERM)
+        present = signal.getsignal(self._number)
         if present in (self._handle, signal.SIG_IGN):
             return
         if present is None or threading.current_thread() is not threading.main_thread():
             _logger.warning("SIGTERM writes no checkpoint, since C code handles it or this is no main thread")
             return
         self._previous = present
-        signal.signal(signal.SIGTERM, self._handle)
+        signal.signal(self._number, self._handle)
 
     def uninstall(self) -> None:
-        if self.is_requested:
-            self.save_and_pass_on()
-        is_on_main_thread = threading.current_thread() is threading.main_thread()
-        if is_on_main_thread and signal.getsignal(signal.SIGTERM) == self._handle:
-            signal.signal(signal.SIGTERM, self._previous)
+        try:
+            if self.is_requested:
+                self.save_and_pass_on()
+        finally:
+            is_on_main_thread = threading.current_thread() is threading.main_thread()
+            if is_on_main_thread and signal.getsignal(self._number) == self._handle:
+                signal.signal(self._number, self._previous)
 
     def save_and_pass_on(self, save: Callable[[], None] | None = None) -> None:
         """Returns only if the script has a handler of its own that does. `save` replaces the usual one."""
@@ -76,7 +82,7 @@ class Termination:
                 self._reminder.join()  # its last signal is then handled here, and not taken for a new one
             (save or self._save)()
         except Exception:
-            _logger.exception("no checkpoint was written for SIGTERM")
+            _logger.exception("no checkpoint was written for %s", self._number.name)
         finally:
             self.is_requested = False
             self._is_saving = False
@@ -87,7 +93,7 @@ class Termination:
 
     def _handle(self, _number: int, frame: FrameType | None) -> None:
         if self._is_passing_on:  # the script's handler has called the one that it replaced
-            _die()
+            _die(self._number)
         if os.getpid() != self._pid:  # in a forked child
             self._pass_on(frame)
             return
@@ -106,6 +112,10 @@ class Termination:
             self._reminder = reminder
         elif self.seconds_held >= self._patience and self._can_save():
             self.save_and_pass_on()
+        elif self.seconds_held >= self._seconds_held_max:
+            self.save_and_pass_on(
+                lambda: _logger.warning("no checkpoint is written at this point of the script")
+            )
 
     def _remind(self) -> None:
         """Sends the signal again, since nothing else makes the main thread leave what it is doing."""
@@ -113,15 +123,15 @@ class Termination:
         assert main_thread is not None
         pause = self._patience + _RETRY_SECONDS
         while not self._stop_reminding.wait(pause):
-            signal.pthread_kill(main_thread, signal.SIGTERM)
+            signal.pthread_kill(main_thread, self._number)
             pause = _RETRY_SECONDS
 
     def _pass_on(self, frame: FrameType | None) -> None:
         if self.will_end_process:
-            _die()
+            _die(self._number)
         self._is_passing_on = True
         try:
-            self._previous(signal.SIGTERM, frame)
+            self._previous(self._number, frame)
         except BaseException:
             self.has_raised = True
             raise
@@ -129,7 +139,34 @@ class Termination:
             self._is_passing_on = False
 
 
-def _die() -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.raise_signal(signal.SIGTERM)
-    os._exit(128 + signal.SIGTERM)  # the first process of a container is spared the default
+class Interruption(Termination):
+    """The same for Ctrl-C, whose exception could otherwise come in the middle of an optimizer's step."""
+
+    _number = signal.SIGINT
+    _seconds_held_max = 10
+
+    @property
+    def will_end_process(self) -> bool:
+        return True
+
+    def install(self) -> None:
+        is_on_main_thread = threading.current_thread() is threading.main_thread()
+        if is_on_main_thread and signal.getsignal(self._number) is signal.default_int_handler:
+            super().install()
+
+    def save_and_pass_on(self, save: Callable[[], None] | None = None) -> None:
+        try:
+            super().save_and_pass_on(save)
+        finally:
+            if self._previous_for_children is not None:
+                signal.signal(signal.SIGCHLD, self._previous_for_children)
+                self._previous_for_children = None
+
+    def _pass_on(self, frame: FrameType | None) -> None:
+        raise KeyboardInterrupt
+
+
+def _die(number: int) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    os._exit(128 + number)  # the first process of a container is spared the default

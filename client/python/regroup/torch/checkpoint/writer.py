@@ -6,7 +6,7 @@ import threading
 import time
 import weakref
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 
 from regroup._native import describe_error
@@ -40,7 +40,9 @@ class Writer:
         failure: Why the latest could not be written, if this member was the one to fail.
     """
 
-    def __init__(self, settings: Settings, group: Group) -> None:
+    def __init__(self, settings: Settings, group: Group, is_stopping: Callable[[], bool]) -> None:
+        """A job that a signal stops names its checkpoint, since its end otherwise reads like a loss."""
+        self._is_stopping = is_stopping
         self.failure: str | None = None
         self._folder = Folder(settings.folder)
         self._kept = settings.kept
@@ -125,7 +127,8 @@ class Writer:
             FORMAT_VERSION, identity.loop, identity.step, identity.parts, identity.token, zlib.crc32(index)
         )
         unfinished.publish(summary, index)
-        _logger.info("wrote the checkpoint %s", self._folder.path_of(identity.step))
+        level = logging.WARNING if self._is_stopping() else logging.INFO
+        _logger.log(level, "wrote the checkpoint %s", self._folder.path_of(identity.step))
         try:
             self._folder.remove_unfinished(before_step=identity.step + 1)
             if self._kept is not None:

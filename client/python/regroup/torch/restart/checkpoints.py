@@ -57,7 +57,7 @@ class Checkpoints:
         self.loop_end: LoopEnd | None = None
         self._group = group
         self._keeper = keeper
-        self._writer = Writer(settings, group)
+        self._writer = Writer(settings, group, lambda: self.termination.is_requested)
         self._is_voting = False
         self._has_begun = False
 

@@ -25,7 +25,7 @@ from regroup.torch.restart.observer import StepObserver
 from regroup.torch.restart.resharding import gather_from_all
 from regroup.torch.restart.resume import Resume
 from regroup.torch.rng import Rngs
-from regroup.torch.script_variables import callers_variables, with_attributes
+from regroup.torch.script_variables import callers_code, variables_of_call, with_attributes
 from regroup.torch.state_machine import StateMachine
 
 
@@ -128,6 +128,7 @@ class Steps:
         self._rngs = Rngs([])
         self._number = start
         self._has_told_number = False
+        self._loop_code = callers_code()
         self._resume: Resume | None = None  # until the first step after it has been checked
         self._call.before_last_vote = self._before_last_vote
         self._install_hooks()
@@ -152,19 +153,23 @@ class Steps:
         Args:
             stop: The number of the first step that is not taken, as in `range`.
 
-        Yields:
-            Each step's number, after a commit.
+        Returns:
+            An iterator that gives each step's number, after a commit.
 
         Raises:
             Invalid: As for `commit`. Or the job has resumed past `stop`, so that what follows this loop, such
                 as a save, would run on a later state. Skip a phase that is over by `number`.
         """
+        self._loop_code = callers_code()  # now, since the loop may run inside a wrapper such as tqdm
+        return self._take_steps(stop)
+
+    def _take_steps(self, stop: int) -> Iterator[int]:
         is_resuming = self._resume is not None and self._machine.state is _Stage.BEFORE_FIRST_STEP
         if is_resuming and stop <= self._number:
             self._resume_at_the_end(stop)
         while True:
             if self._machine.state is _Stage.IN_STEP:
-                self._end_step(callers_variables(), copies_next=self._number + 1 < stop)
+                self._end_step(self._variables(), copies_next=self._number + 1 < stop)
                 if self._number >= stop:
                     self._copy_last_state()
             if self._number >= stop:
@@ -188,9 +193,14 @@ class Steps:
                     steps.commit()
                     train_on(batch)
         """
+        self._loop_code = callers_code()
         if self._machine.state is _Stage.IN_STEP:
-            self._end_step(callers_variables(), copies_next=True)
+            self._end_step(self._variables(), copies_next=True)
         self._begin_step()
+
+    def _variables(self) -> dict[str, Any]:
+        """Those of the function that holds the loop."""
+        return variables_of_call(self._loop_code)
 
     def _find_checkpoints(self, settings: Settings | None) -> Checkpoints | None:
         call = self._call
@@ -257,7 +267,7 @@ class Steps:
                 f"the job resumes at step {self._number}{source}, so the code after until({stop}) would run "
                 f"again, on later weights: skip both with `if steps.number < {stop}:`"
             )
-        self._prepare_first_step(callers_variables())
+        self._prepare_first_step(self._variables())
         self._resume = None
         self._machine.move_to(_Stage.BETWEEN_STEPS)
 
@@ -303,7 +313,7 @@ class Steps:
         view = self._call.view
         is_first = self._machine.state is _Stage.BEFORE_FIRST_STEP
         if is_first:
-            self._prepare_first_step(callers_variables())
+            self._prepare_first_step(self._variables())
             if self._resume is not None:
                 assert self._observer.schedulers is not None
                 self._resume.check_extension(
