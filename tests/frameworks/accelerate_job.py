@@ -4,7 +4,12 @@ import accelerate
 import regroup.accelerate
 import regroup.torch
 import torch
-from accelerate.utils import DataLoaderConfiguration, FullyShardedDataParallelPlugin, ProjectConfiguration, set_seed
+from accelerate.utils import (
+    DataLoaderConfiguration,
+    FullyShardedDataParallelPlugin,
+    ProjectConfiguration,
+    set_seed,
+)
 from jobs import (
     SAMPLES,
     allow_fsdp_on_cpus,
@@ -51,7 +56,9 @@ def train(setup):
     dataset = texts(SAMPLES - 2 * setup.has("stream"), seed=0, is_stream=setup.has("stream"))
     if setup.has("stateful") and setup.has("stream"):  # a stream of datasets does not keep its shuffle buffer
         dataset = texts(SAMPLES - 2, seed=0).to_iterable_dataset()
-    loader = DataLoader(dataset, 2, not setup.has("stream"), collate_fn=collator_for(setup), **loader_options(setup))
+    loader = DataLoader(
+        dataset, 2, not setup.has("stream"), collate_fn=collator_for(setup), **loader_options(setup)
+    )
     validation = DataLoader(texts(11, seed=1), 2, shuffle=True, collate_fn=collate)
     model, optimizer, scheduler, loader, validation = accelerator.prepare(
         model, optimizer, scheduler, loader, validation
@@ -92,6 +99,10 @@ def train(setup):
 
     setup.reach("end", state.step)
     accelerator.save_model(model, "final")
-    result = {"state": state_digest(model, optimizer), "logs": state.history, "generator": torch.rand(()).item()}
+    result = {
+        "state": state_digest(model, optimizer),
+        "logs": state.history,
+        "generator": torch.rand(()).item(),
+    }
     accelerator.end_training()
     return result

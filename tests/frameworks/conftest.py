@@ -9,4 +9,6 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 
 import members
 
-members.CONTEXT.set_forkserver_preload(["accelerate_job", "lightning_job", "trainer_job", "torch._dynamo", "pytest"])
+members.CONTEXT.set_forkserver_preload(
+    ["accelerate_job", "lightning_job", "trainer_job", "torch._dynamo", "pytest"]
+)

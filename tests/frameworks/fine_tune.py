@@ -53,11 +53,17 @@ def main(folder):
     text = folder / "manual.txt"
     text.write_text((ROOT / "docs/concepts.md").read_text() + (ROOT / "docs/pytorch.md").read_text())
     (folder / "stock.py").write_text(stock_form(EXAMPLE.read_text()))
-    env = os.environ | {"PYTHONPATH": str(BUILD / "python"), "GLOO_SOCKET_IFNAME": "lo", "PYTHONUNBUFFERED": "1"}
+    env = os.environ | {
+        "PYTHONPATH": str(BUILD / "python"),
+        "GLOO_SOCKET_IFNAME": "lo",
+        "PYTHONUNBUFFERED": "1",
+    }
 
     print("== The stock script under torchrun, with no failure", flush=True)
     started = time.monotonic()
-    subprocess.run(under_torchrun(folder / "stock.py", text, folder / "stock", str(STEPS)), env=env, check=True)
+    subprocess.run(
+        under_torchrun(folder / "stock.py", text, folder / "stock", str(STEPS)), env=env, check=True
+    )
     print(f"== That took {time.monotonic() - started:.0f} s. Now under regroup", flush=True)
     started = time.monotonic()
     run_with_a_kill(under_regroup(EXAMPLE, text, folder / "killed", str(STEPS)), env)

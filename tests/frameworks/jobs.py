@@ -70,7 +70,9 @@ STALL_SECONDS = 2
 
 def language_model(setup):
     torch.manual_seed(0)
-    config = GPT2Config(vocab_size=VOCABULARY, n_positions=8, n_embd=12, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0)
+    config = GPT2Config(
+        vocab_size=VOCABULARY, n_positions=8, n_embd=12, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0
+    )
     model = GPT2LMHeadModel(config)
     if setup.has("lora"):
         import peft
@@ -185,7 +187,9 @@ def run(lab, daemon, job, setup, **env):
     running = list(members.all)
     results = {}
     while running:
-        ended = wait_until(lambda: [each for each in running if each.process.exitcode is not None], "one ends")
+        ended = wait_until(
+            lambda: [each for each in running if each.process.exitcode is not None], "one ends"
+        )
         for each in ended:
             running.remove(each)
             if each.process.exitcode == -signal.SIGKILL:

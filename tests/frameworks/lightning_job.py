@@ -109,13 +109,17 @@ def train(setup):
     if setup.has("stateful") and setup.has("stream"):  # a stream of datasets does not keep its shuffle buffer
         dataset = texts(18, seed=trainer.global_rank).to_iterable_dataset()
     kind = StatefulDataLoader if setup.has("stateful") else DataLoader
-    loader = kind(dataset, 2, not setup.has("stream"), collate_fn=collator_for(setup), **loader_options(setup))
+    loader = kind(
+        dataset, 2, not setup.has("stream"), collate_fn=collator_for(setup), **loader_options(setup)
+    )
     validation = DataLoader(texts(12, seed=1), 2, collate_fn=collate)
 
     if setup.is_stock:
         trainer.fit(model, loader, validation, ckpt_path=setup.resumes_from)
     else:
-        regroup.lightning.fit(trainer, model, loader, validation, ckpt_path=setup.resumes_from, **setup.options)
+        regroup.lightning.fit(
+            trainer, model, loader, validation, ckpt_path=setup.resumes_from, **setup.options
+        )
     setup.reach("end", trainer.global_step)
     trainer.save_checkpoint("final.ckpt")
     return {

@@ -21,7 +21,14 @@ def count_changes(script):
 
 
 def under_torchrun(*program):
-    return [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={RANKS}", *program]
+    return [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        f"--nproc-per-node={RANKS}",
+        *program,
+    ]
 
 
 def under_regroup(*program):

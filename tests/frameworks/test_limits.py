@@ -49,7 +49,9 @@ def trainer_alone(setup):
 
 
 def lightning_alone(setup):
-    regroup.lightning.fit(lightning_job.make_trainer(setup, devices=1, strategy="auto"), lightning_job.Model(setup))
+    regroup.lightning.fit(
+        lightning_job.make_trainer(setup, devices=1, strategy="auto"), lightning_job.Model(setup)
+    )
 
 
 def weight_averaging(setup):

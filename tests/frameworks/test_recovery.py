@@ -51,7 +51,9 @@ def compare_with_stock(lab, daemon, framework, features, faults):
 
 
 @each_framework
-@pytest.mark.parametrize(("features", "faults"), CASES, ids=[f"{name}, {len(faults)} kills" for name, faults in CASES])
+@pytest.mark.parametrize(
+    ("features", "faults"), CASES, ids=[f"{name}, {len(faults)} kills" for name, faults in CASES]
+)
 def test_it_ends_as_the_stock_script_does(lab, daemon, framework, features, faults):
     compare_with_stock(lab, daemon, framework, features, faults)
 
@@ -81,7 +83,9 @@ def test_its_own_checkpoint_resumes(lab, daemon, framework):
     job = JOBS[framework]
     first, expected = run_stock(lab, daemon, job, Setup(lab.folder, "keeps"), "first")
     checkpoint = str(first.folder / OWN_CHECKPOINTS[framework])
-    setup = Setup(lab.folder / "job", "keeps", (("backward", 0, 1), ("backward", 10, 0)), resumes_from=checkpoint)
+    setup = Setup(
+        lab.folder / "job", "keeps", (("backward", 0, 1), ("backward", 10, 0)), resumes_from=checkpoint
+    )
     if framework == "lightning":
         unbroken = Setup(lab.folder / "unbroken", "keeps", resumes_from=checkpoint)
         expected = run(lab, daemon, job, unbroken, REGROUP_NAME="unbroken")

@@ -37,7 +37,9 @@ def test_after_sigterm_a_job_resumes_exactly_from_regroups_checkpoint(lab, daemo
     assert run(lab, daemon, job, setup, REGROUP_NAME="again") == expected
     (logged,) = tensorboard_runs(setup.folder)
     first_steps = [points[0][0] for points in logged.values()]
-    assert min(first_steps) <= 2 and all(points.count(points[0]) == 1 for points in logged.values() if points[0][0] < 6)
+    assert min(first_steps) <= 2 and all(
+        points.count(points[0]) == 1 for points in logged.values() if points[0][0] < 6
+    )
 
 
 def test_lightning_stops_on_all_ranks_at_one_batch_after_sigterm(lab, daemon):

@@ -73,7 +73,9 @@ def train(setup):
         output = regroup.transformers.train(trainer, setup.resumes_from, **setup.options)
     setup.reach("end", trainer.state.global_step)
     trainer.save_model("final")
-    logs = [{key: value for key, value in log.items() if is_comparable(key)} for log in trainer.state.log_history]
+    logs = [
+        {key: value for key, value in log.items() if is_comparable(key)} for log in trainer.state.log_history
+    ]
     return {
         "state": state_digest(trainer.model, trainer.optimizer),
         "logs": logs,

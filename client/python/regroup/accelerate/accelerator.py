@@ -76,7 +76,9 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
 
 
 def prepared_state_of(accelerator: Accelerator) -> list[Any]:
-    return [accelerator._regroup_wrappers.get(id(each), each) for each in internals.prepared_state(accelerator)]
+    return [
+        accelerator._regroup_wrappers.get(id(each), each) for each in internals.prepared_state(accelerator)
+    ]
 
 
 def call_of(accelerator: Accelerator) -> FrameworkCall:

@@ -11,8 +11,12 @@ from regroup.torch.frameworks.names import NameCheck
 _check = NameCheck("accelerate", accelerate.__version__, "1.16")
 _check.require(AcceleratorState, "_reset_state")
 _check.require(GradientState, "_reset_state")
-_check.require_in_instances(accelerate.Accelerator, "_models _optimizers _schedulers _dataloaders _custom_objects")
-_check.require_in_instances(DataLoaderShard, "base_dataloader end_of_dataloader iteration use_stateful_dataloader")
+_check.require_in_instances(
+    accelerate.Accelerator, "_models _optimizers _schedulers _dataloaders _custom_objects"
+)
+_check.require_in_instances(
+    DataLoaderShard, "base_dataloader end_of_dataloader iteration use_stateful_dataloader"
+)
 
 PREPARED_LOADER_TYPES: tuple[Any, ...] = (DataLoaderShard, DataLoaderDispatcher)
 

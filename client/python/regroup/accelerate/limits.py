@@ -21,7 +21,9 @@ def refuse_engines(call: FrameworkCall, *, has_deepspeed: bool, has_megatron: bo
 def refuse_unsupported(call: FrameworkCall, accelerator: Any, advice_for_cpus: str) -> None:
     kind = accelerator.distributed_type
     refuse_engines(
-        call, has_deepspeed=kind == DistributedType.DEEPSPEED, has_megatron=kind == DistributedType.MEGATRON_LM
+        call,
+        has_deepspeed=kind == DistributedType.DEEPSPEED,
+        has_megatron=kind == DistributedType.MEGATRON_LM,
     )
     if kind == DistributedType.FSDP and not accelerator.is_fsdp2:
         call.refuse("FSDP1", _USE_FSDP2)

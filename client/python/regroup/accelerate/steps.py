@@ -13,7 +13,7 @@ from regroup.accelerate.accelerator import Accelerator, call_of, prepared_state_
 from regroup.accelerate.passes import LoaderPass
 from regroup.errors import Invalid
 from regroup.torch.frameworks.call import StepsOptions
-from regroup.torch.frameworks.position import DataPosition, generators_of
+from regroup.torch.frameworks.position import DataPosition, generators_of, have_iterators, restore_iterators
 from regroup.torch.rng import Rngs
 from regroup.torch.script_variables import callers_code
 
@@ -49,18 +49,25 @@ class Steps:
     """
 
     def __init__(
-        self, accelerator: Accelerator, loader: Any, *state: Any, start: int = 0, **options: Unpack[StepsOptions]
+        self,
+        accelerator: Accelerator,
+        loader: Any,
+        *state: Any,
+        start: int = 0,
+        **options: Unpack[StepsOptions],
     ) -> None:
         if not isinstance(accelerator, Accelerator):
             raise Invalid("import Accelerator from regroup.accelerate, and not from accelerate")
         call = call_of(accelerator)
         if not internals.is_prepared(loader):
-            call.refuse("a loader that is not prepared", "give Steps the one that accelerator.prepare returns")
+            call.refuse(
+                "a loader that is not prepared", "give Steps the one that accelerator.prepare returns"
+            )
         self._call = call
         self._accelerator = accelerator
         self._loader = loader
         self._position = DataPosition()
-        self._progress = AcceleratorProgress(accelerator)
+        self._progress = AcceleratorProgress(accelerator, loader)
         self._awaits_pass = False  # the open epoch has had none over the loader
         self._optimizer_steps = 0
 
@@ -147,10 +154,11 @@ class Steps:
 class AcceleratorProgress:
     """The counters of an Accelerator and its loaders, and the script's epoch."""
 
-    def __init__(self, accelerator: Accelerator) -> None:
+    def __init__(self, accelerator: Accelerator, training_loader: Any) -> None:
         self.epoch = 0
         self._accelerator = accelerator
         self._loaders = internals.prepared_loaders(accelerator)
+        self._others = [internals.inner_loader(each) for each in self._loaders if each is not training_loader]
         self._rngs = Rngs([])
         self._rngs.add_from(generators_of([internals.inner_loader(each) for each in self._loaders]))
 
@@ -161,6 +169,7 @@ class AcceleratorProgress:
             "batches": self._accelerator.step,
             "saves": self._accelerator.project_configuration.iteration,
             "passes": [internals.passes_of(each) for each in self._loaders],
+            "have iterators": have_iterators(self._others),
             "generators": {name: generators[name] for name in self._rngs.script_names},
         }
 
@@ -170,4 +179,6 @@ class AcceleratorProgress:
         self._accelerator.project_configuration.iteration = state["saves"]
         for loader, passes in zip(self._loaders, state["passes"], strict=True):
             internals.set_passes(loader, passes)
+        if state["have iterators"] != have_iterators(self._others):
+            restore_iterators(self._others, state["have iterators"])
         self._rngs.set_states_by_name(state["generators"])

@@ -26,7 +26,13 @@ DELETE_OLD_METRICS = "_check_log_dir_exists"
 _FIT_LOOP_FIELDS = ("_last_train_dl_reload_epoch",)
 _EPOCH_LOOP_FIELDS = ("_batches_that_stepped",)
 _VALIDATION_LOOP_FIELDS = ("_has_run", "_seen_batches_per_dataloader")
-_LOGGER_FIELDS = ("_progress_bar_metrics", "_logged_metrics", "_callback_metrics", "_current_fx", "_first_loop_iter")
+_LOGGER_FIELDS = (
+    "_progress_bar_metrics",
+    "_logged_metrics",
+    "_callback_metrics",
+    "_current_fx",
+    "_first_loop_iter",
+)
 _MODEL_CHECKPOINT_FIELDS = (
     "_last_global_step_saved",
     "_last_checkpoint_saved",
@@ -66,7 +72,9 @@ _check.require_in_instances(loop._Loop, " ".join(_RESUME_FLAGS))
 _check.require_in_instances(Trainer, "_logger_connector _signal_connector _checkpoint_connector")
 _check.require_in_instances(checkpoint_connector._CheckpointConnector, "_ckpt_path")
 _check.require_in_instances(fit_loop._FitLoop, " ".join(["_data_fetcher", *_FIT_LOOP_FIELDS]))
-_check.require_in_instances(training_epoch_loop._TrainingEpochLoop, " ".join(["_results", *_EPOCH_LOOP_FIELDS]))
+_check.require_in_instances(
+    training_epoch_loop._TrainingEpochLoop, " ".join(["_results", *_EPOCH_LOOP_FIELDS])
+)
 _check.require_in_instances(evaluation_loop._EvaluationLoop, " ".join(_VALIDATION_LOOP_FIELDS))
 _check.require_in_instances(logger_connector._LoggerConnector, " ".join(_LOGGER_FIELDS))
 _check.require_in_instances(ModelCheckpoint, " ".join(_MODEL_CHECKPOINT_FIELDS))
@@ -168,7 +176,9 @@ def load_logged(trainer: Any, logged: dict[str, Any]) -> None:
     results.clear()
     for key, saved in logged.items():
         reduction, is_builtin = saved["reduction"]
-        meta = result._Metadata(**saved["metadata"], reduce_fx=getattr(builtins if is_builtin else torch, reduction))
+        meta = result._Metadata(
+            **saved["metadata"], reduce_fx=getattr(builtins if is_builtin else torch, reduction)
+        )
         meta.sync = result._Sync(fn=trainer.strategy.reduce, **saved["sync"])
         metric = result._ResultMetric(meta, saved["is tensor"]).to(trainer.strategy.root_device)
         if not saved["is tensor"]:

@@ -28,7 +28,10 @@ def refuse_before_setup(call: FrameworkCall, trainer: Any, model: Any) -> None:
         call.refuse("FSDPStrategy, which is FSDP1", _USE_FSDP2)
     if not isinstance(strategy, _STRATEGIES) or strategy.root_device.type not in ("cpu", "cuda"):
         call.refuse(f"{type(strategy).__name__} on the device {strategy.root_device.type}")
-    if strategy.launcher is not None and not trainer.strategy.cluster_environment.creates_processes_externally:
+    if (
+        strategy.launcher is not None
+        and not trainer.strategy.cluster_environment.creates_processes_externally
+    ):
         call.refuse("a strategy that starts processes", "use strategy='ddp', under `regroup run`")
     call.require_size(trainer.world_size, "give Trainer devices= and num_nodes= whose product is that")
     if "dataloader_iter" in inspect.signature(model.training_step).parameters:

@@ -32,7 +32,10 @@ class TrainerProgress:
         return {
             "fetched": self.fetched,
             "counters": {name: each.state_dict() for name, each in internals.counters_of(trainer.fit_loop)},
-            "fields": [{name: getattr(owner, name) for name in names} for owner, names in internals.fields_of(trainer)],
+            "fields": [
+                {name: getattr(owner, name) for name in names}
+                for owner, names in internals.fields_of(trainer)
+            ],
             "objects": self._read_objects(),
             "metrics": [internals.read_metric(metric) for metric in self._metrics],
             "logged": internals.read_logged(trainer),

@@ -15,7 +15,9 @@ from regroup.torch.restart.given import ModuleState
 
 
 def module_state_for(module: nn.Module) -> ModuleState:
-    has_adapters = any("peft_config" in vars(each) or "_peft_config" in vars(each) for each in module.modules())
+    has_adapters = any(
+        "peft_config" in vars(each) or "_peft_config" in vars(each) for each in module.modules()
+    )
     return _AdapterState(module) if has_adapters else ModuleState(module)
 
 

@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, Sampler
 
 from regroup.torch.restart import internals
 from regroup.torch.rng import Rngs
@@ -71,7 +71,7 @@ class DataPosition:
             _forget_loaded_states(loaders)
         self._rngs = rngs_of(loaders)
         self._generators = {_START: self._rngs.get_states_by_name()}
-        self._had_iterators = [internals.has_waiting_workers(each) or internals.has_unread_pass(each) for each in _plain(loaders)]
+        self._had_iterators = have_iterators(loaders)
 
     def note_loader_states(self, loaders: Sequence[Any], *, batches_ahead: int) -> None:
         """Call it before `read`, if all loaders have a state_dict. The wrapper has read so many in advance."""
@@ -101,7 +101,7 @@ class DataPosition:
         if may_skip and to_read > 2 and _has_indices(loaders[0]):
             skipper = _Skipper(internals.index_sampler_of(loaders[0]))
             internals.replace_index_sampler(loaders[0], skipper)
-        self._restore_iterators(loaders)
+        restore_iterators(loaders, self._had_iterators)
         to_read -= self._load_loader_states(loaders)
         if skipper is not None:
             skipper.count = to_read - 2
@@ -129,14 +129,22 @@ class DataPosition:
                 return batches
         return 0
 
-    def _restore_iterators(self, loaders: Sequence[Any]) -> None:
-        """A pass on workers that persist draws no seed for them, which shifts the sampler's own draw."""
-        for loader, had_iterator in zip(_plain(loaders), self._had_iterators, strict=False):
-            if had_iterator and internals.has_unread_pass(loader):
-                continue
-            internals.drop_iterator(loader)
-            if had_iterator:
-                iter(loader)
+
+def have_iterators(loaders: Sequence[Any]) -> list[bool]:
+    """A loader that has one draws no seed as its next pass begins, which shifts all later draws."""
+    return [
+        internals.has_waiting_workers(each) or internals.has_unread_pass(each) for each in _plain(loaders)
+    ]
+
+
+def restore_iterators(loaders: Sequence[Any], had_iterators: Sequence[bool]) -> None:
+    """It may draw from the generators."""
+    for loader, had_iterator in zip(_plain(loaders), had_iterators, strict=False):
+        if had_iterator and internals.has_unread_pass(loader):
+            continue
+        internals.drop_iterator(loader)
+        if had_iterator:
+            iter(loader)
 
 
 def rngs_of(loaders: Sequence[Any]) -> Rngs:
@@ -146,17 +154,25 @@ def rngs_of(loaders: Sequence[Any]) -> Rngs:
 
 
 def generators_of(loaders: Sequence[Any]) -> dict[str, Any]:
-    generators = {}
-    for index, item in enumerate(loaders):
-        for depth in range(_NESTED_SAMPLERS_MAX):
-            generators[f"loader {index}, depth {depth}"] = getattr(item, "generator", None)
-            item = _inner_sampler(item)
-    return generators
+    """Gives all attributes of the loaders and of the samplers inside them, for `Rngs` to choose from."""
+    attributes = {}
+    owners = {f"loader {index}": loader for index, loader in enumerate(loaders)}
+    for _ in range(_NESTED_SAMPLERS_MAX):
+        found = {
+            f"{path}.{name}": value
+            for path, owner in owners.items()
+            for name, value in getattr(owner, "__dict__", {}).items()
+        }
+        attributes.update(found)
+        owners = {path: value for path, value in found.items() if _is_sampler(path, value)}
+    return attributes
 
 
-def _inner_sampler(item: Any) -> Any:
-    batch_sampler = getattr(item, "batch_sampler", None)
-    return getattr(item, "sampler", None) if batch_sampler is None else batch_sampler
+def _is_sampler(path: str, value: Any) -> bool:
+    """Lightning hides a script's own sampler inside the data set of a DistributedSampler."""
+    return (
+        path.endswith("sampler") or isinstance(value, Sampler) or "_sampler" in getattr(value, "__dict__", {})
+    )
 
 
 def _forget_loaded_states(loaders: Sequence[Any]) -> None:

@@ -151,18 +151,20 @@ class Given:
     positioned_datasets: Those whose position some other part keeps.
     """
 
-    def __init__(self, objects: Sequence[Any], module_state: Callable[[nn.Module], ModuleState] = ModuleState) -> None:
+    def __init__(
+        self, objects: Sequence[Any], module_state: Callable[[nn.Module], ModuleState] = ModuleState
+    ) -> None:
         self.objects = list({id(item): item for item in objects}.values())
         self.positioned_datasets: list[Any] = []
-        own_parts = [module_state(item) if isinstance(item, nn.Module) else _part_for(item) for item in self.objects]
+        own_parts = [
+            module_state(item) if isinstance(item, nn.Module) else _part_for(item) for item in self.objects
+        ]
         self.gradients = Gradients()
         self._other_parameters = OtherParameters()
         self.parts: list[Stateful] = [*own_parts, self._other_parameters, self.gradients]
         self.titles = [*_titles_of(self.objects), "the optimizers' other parameters", "the gradients"]
         names = [*stock_names_of(self.objects), "other_parameters"]
-        self.listed = {
-            name: (index, _stock_key_of(self.parts[index])) for index, name in enumerate(names)
-        }
+        self.listed = {name: (index, _stock_key_of(self.parts[index])) for index, name in enumerate(names)}
         self.optimizers = [item for item in self.objects if isinstance(item, Optimizer)]
         self.loaders = [part for part in self.parts if isinstance(part, LoaderPosition)]
         self.list_contents()

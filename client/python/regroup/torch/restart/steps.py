@@ -25,7 +25,7 @@ from regroup.torch.restart.observer import StepObserver
 from regroup.torch.restart.resharding import gather_from_all
 from regroup.torch.restart.resume import Resume
 from regroup.torch.rng import Rngs
-from regroup.torch.script_variables import callers_variables, with_attributes
+from regroup.torch.script_variables import callers_code, variables_of_call, with_attributes
 from regroup.torch.state_machine import StateMachine
 
 
@@ -128,6 +128,7 @@ class Steps:
         self._rngs = Rngs([])
         self._number = start
         self._has_told_number = False
+        self._loop_code = callers_code()
         self._resume: Resume | None = None  # until the first step after it has been checked
         self._call.before_last_vote = self._before_last_vote
         self._install_hooks()
@@ -152,13 +153,17 @@ class Steps:
         Args:
             stop: The number of the first step that is not taken, as in `range`.
 
-        Yields:
-            Each step's number, after a commit.
+        Returns:
+            An iterator that gives each step's number, after a commit.
 
         Raises:
             Invalid: As for `commit`. Or the job has resumed past `stop`, so that what follows this loop, such
                 as a save, would run on a later state. Skip a phase that is over by `number`.
         """
+        self._loop_code = callers_code()  # now, since the loop may run inside a wrapper such as tqdm
+        return self._take_steps(stop)
+
+    def _take_steps(self, stop: int) -> Iterator[int]:
         is_resuming = self._resume is not None and self._machine.state is _Stage.BEFORE_FIRST_STEP
         if is_resuming and stop <= self._number:
             self._resume_at_the_end(stop)
@@ -188,6 +193,7 @@ class Steps:
                     steps.commit()
                     train_on(batch)
         """
+        self._loop_code = callers_code()
         if self._machine.state is _Stage.IN_STEP:
             self._end_step(self._variables(), copies_next=True)
         self._begin_step()
@@ -197,7 +203,7 @@ class Steps:
 
     def _variables(self) -> dict[str, Any]:
         """Those of the function that holds the loop."""
-        return callers_variables()
+        return variables_of_call(self._loop_code)
 
     def _find_checkpoints(self, settings: Settings | None) -> Checkpoints | None:
         call = self._call
