@@ -61,5 +61,11 @@ build_for_tests() {
 
 get_torch() { deploy/get-torch "$torch" 2.14; }
 
+# get_frameworks [pip's OPTION]...
+get_frameworks() {
+    "$torch/bin/python" -m pip --disable-pip-version-check install --quiet --root-user-action=ignore \
+        --requirement tests/frameworks/requirements.txt "$@"
+}
+
 # Another version, so that the tests meet both shapes of PyTorch's process group.
 get_cuda_torch() { if has_nccl; then deploy/get-torch --cuda "$torch-cuda" 2.11; fi; }

@@ -1,7 +1,7 @@
 # The runs that are too long for the test command.
 
 soak() {
-    [[ ${1:-load} =~ ^(load|sharded|restarts)$ ]] || { usage >&2; exit 2; }
+    [[ ${1:-load} =~ ^(load|sharded|restarts|frameworks)$ ]] || { usage >&2; exit 2; }
     build_for_tests
     if [[ ${1:-} == sharded ]]; then
         get_torch
@@ -9,11 +9,22 @@ soak() {
     elif [[ ${1:-} == restarts ]]; then
         get_torch
         REGROUP_TEST_SOAK=1 python_tests "$torch" tests/python/test_whole_job_restarts.py
+    elif [[ ${1:-} == frameworks ]]; then
+        get_torch
+        get_frameworks --requirement tests/frameworks/requirements-soak.txt
+        REGROUP_TEST_SOAK=1 test_frameworks
     elif [[ -n ${1:-} ]]; then
         run_script "$venv/bin/python" tests/soak/oversubscribed.py "${@:2}"
     else
         REGROUP_TEST_NCCL_KILLS=200 system_tests "$build" tests/system/recovery/test_random_kills.py
     fi
+}
+
+demo_trainer() {
+    build_for_tests
+    get_torch
+    get_frameworks
+    run_script "$torch/bin/python" tests/frameworks/fine_tune.py
 }
 
 chaos() {
@@ -45,6 +56,7 @@ repeat() {
     build_for_suite
     build_sanitized
     get_torch
+    get_frameworks
     get_cuda_torch
     make_wheel_for_tests
     for ((round = 1; round <= count; round++)); do
@@ -52,6 +64,7 @@ repeat() {
         test_programs
         sample_sanitized
         test_python "$torch"
+        test_frameworks
         test_torch_on_nccl "$torch-cuda"
         say "Round $round of $count passed in $SECONDS s"
     done

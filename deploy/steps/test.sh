@@ -25,6 +25,11 @@ print("Python", platform.python_version(), "and PyTorch", m.version("torch"))')"
     python_tests "$1" tests/python
 }
 
+test_frameworks() {
+    say "Testing Trainer, Accelerate and Lightning"
+    python_tests "$torch" tests/frameworks
+}
+
 unit_tests() { ctest --test-dir "$1" --output-on-failure --no-tests=error --parallel 2 "${@:2}"; }
 
 # test_torch_on_nccl ENVIRONMENT
@@ -108,17 +113,20 @@ run_tests() {
     trap '[[ -z $(jobs -r) ]] || say "Letting the background jobs end"; wait' EXIT
     # clang-tidy comes last: no test waits for it, so it can use the idle time of them all.
     start_background get_torch
-    start_background get_cuda_torch get_torch
+    start_background get_frameworks get_torch
+    start_background get_cuda_torch get_frameworks
     start_background build_sanitized
     start_background make_wheel_for_tests build_sanitized
     start_background tidy_quickly make_wheel_for_tests
-    start_background check_types get_torch
+    start_background check_types get_frameworks
     test_programs
     finish_background build_sanitized
     sample_sanitized
     finish_background get_torch
+    finish_background get_frameworks
     finish_background make_wheel_for_tests
     test_python "$torch"
+    test_frameworks
     finish_background get_cuda_torch
     test_torch_on_nccl "$torch-cuda"
     check_gpu_bundle

@@ -136,7 +136,7 @@ def state_digest(model, optimizer):
 
 
 def tensorboard_runs(folder):
-    """For each run, its scalars by tag, as (step, value) in the order of their writing. Speeds are left out."""
+    """For each run, its scalars by tag, as (step, value) in the order of their writing, but no speeds."""
     runs = defaultdict(lambda: defaultdict(list))
     for path in sorted(folder.rglob("events.out.tfevents.*"), key=lambda each: each.stat().st_mtime_ns):
         for event in LegacyEventFileLoader(str(path)).Load():

@@ -1,4 +1,4 @@
-"""Whole scripts under the real launchers: the stock one under torchrun, and its changed form under regroup."""
+"""Whole scripts under the real launchers: the stock one under torchrun, the changed one under regroup."""
 
 import re
 import sys

@@ -1,7 +1,7 @@
-"""Has a Lightning Trainer commit a step before it reads that step's first batch, and start where `Steps` says.
+"""Has a Lightning Trainer commit before it reads a step's first batch, and start where `Steps` says.
 
-So a step ends with the validation, the end of the epoch and the saves that follow its update. A resumed Trainer
-enters its epoch as if that were new. The first commit then loads the counters again, and so undoes that.
+So a step ends with the validation, the end of the epoch and the saves that follow its update. A resumed
+Trainer enters its epoch as if that were new. The first commit then loads the counters again, and undoes that.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch import Trainer
+from lightning.pytorch.overrides.distributed import DistributedSamplerWrapper
 
 from regroup.errors import Invalid
 from regroup.lightning import internals, limits, outputs
@@ -79,6 +80,13 @@ def fit(
     )
     if loop.was_interrupted:
         raise Restart
+
+
+def _resumes_by_itself(loader: Any) -> bool:
+    """Lightning's wrapper of a sampler draws a new order each time that the loader's state is loaded."""
+    return isinstance(loader, Stateful) and not isinstance(
+        getattr(loader, "sampler", None), DistributedSamplerWrapper
+    )
 
 
 class _Loop:
@@ -152,7 +160,7 @@ class _Loop:
         loaders: list[Any] = fetcher.combined_loader.flattened
         self._call.follow_loaders(loaders)
         for loader in loaders:
-            # Lightning sets it only later, when the workers of a resumed job have drawn the first epoch's order.
+            # Lightning sets it only later, when a resumed job's workers have drawn the first epoch's order.
             internals.set_sampler_epoch(loader, self._trainer.current_epoch)
         return loaders
 
@@ -161,7 +169,7 @@ class _Loop:
             self._call.begin_long_phase("evaluating")
             return read(fetcher)
         loaders = fetcher.combined_loader.flattened
-        if all(isinstance(loader, Stateful) for loader in loaders):
+        if all(map(_resumes_by_itself, loaders)):
             self._position.note_loader_states(loaders, batches_ahead=len(fetcher.batches))
         return self._position.read(lambda: read(fetcher))
 

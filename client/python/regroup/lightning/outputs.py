@@ -1,4 +1,4 @@
-"""Keeps a Lightning job's loggers in one run, and its checkpoints under the names that they would have had."""
+"""Keeps a Lightning job's loggers in one run, and its checkpoints under their usual names."""
 
 import csv
 from collections.abc import Callable

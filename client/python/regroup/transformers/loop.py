@@ -139,7 +139,7 @@ class _Loop:
 
     def _share_runs(self) -> None:
         boards = [each for each in self._trackers if isinstance(each, TensorBoardCallback)]
-        runs = {_TENSORBOARD_RUN: each.logging_dir for each in boards}
+        runs = {_TENSORBOARD_RUN: boards[0].logging_dir} if boards else {}
         self._call.trackers.share_runs(self._call.call, runs, checkpoint_dir_of(self._options))
 
     def _leave_run(self, tracker: Any) -> None:
@@ -202,7 +202,7 @@ class _Loop:
         return loader
 
     def _begin_pass(self, loader: Any) -> LoaderPass:
-        """Trainer would load its checkpoint's generators only after the first commit, whose copy needs them."""
+        """Trainer would load these generators only after the first commit, whose copy needs them."""
         self._load_generators(self._own_checkpoint)
         self._own_checkpoint = None
         return LoaderPass(self._call, self._position, loader, loader.__iter__)

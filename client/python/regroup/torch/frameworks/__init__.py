@@ -1,7 +1,7 @@
 """What `regroup.transformers`, `regroup.accelerate` and `regroup.lightning` share. None of it is public.
 
-Each of the three tells `Steps` where its framework's steps begin, and what state it has. `main` and `Steps` do
-the recovery.
+Each of the three tells `Steps` where its framework's steps begin, and what state it has. `main` and `Steps`
+do the recovery.
 """
 
 # The modules, in an order for reading:

@@ -41,7 +41,7 @@ def checkpoint_dir_of(options: StepsOptions) -> Path | None:
 
 
 class FrameworkSteps(Steps):
-    """It looks for forgotten state in the script's function, since the loop's variables are the framework's."""
+    """It looks for forgotten state in the script's function, since the loop is the framework's."""
 
     def __init__(self, script: CodeType, state: Sequence[Any], start: int, options: StepsOptions) -> None:
         self._script = script

@@ -1,8 +1,8 @@
 """How far a framework has read its training data, and the way back there.
 
 Frameworks wrap a DataLoader in ways of their own, which may read one batch ahead, or read on rank 0 alone. So
-this counts what comes out of the wrapper, and repeats the pass on a new one. With the generators as they were,
-that draws the same order, and the same random numbers for the batch that is read ahead.
+this counts what comes out of the wrapper, and repeats the pass on a new one. With the generators as they
+were, that draws the same order, and the same random numbers for the batch that is read ahead.
 """
 
 import itertools
@@ -74,7 +74,7 @@ class DataPosition:
         self._had_iterators = have_iterators(loaders)
 
     def note_loader_states(self, loaders: Sequence[Any], *, batches_ahead: int) -> None:
-        """Call it before `read`, if all loaders have a state_dict. The wrapper has read so many in advance."""
+        """Call it before `read`, if all loaders have a state_dict. The wrapper is `batches_ahead`."""
         latest = (self.batches + batches_ahead, [loader.state_dict() for loader in loaders])
         self._loader_states = [*self._loader_states[-_LOADER_STATES_KEPT + 1 :], latest]
 
