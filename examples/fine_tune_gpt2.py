@@ -20,8 +20,9 @@ EVALUATION_BLOCKS = 6
 def main(text_file: str, folder: str, steps: str = "100") -> None:
     set_seed(0)
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    tokenizer.pad_token = tokenizer.eos_token
     tokens = torch.tensor(tokenizer(Path(text_file).read_text(), verbose=False)["input_ids"])
-    blocks = [{"input_ids": block, "labels": block} for block in tokens.split(BLOCK_TOKENS)[:-1]]
+    blocks = [{"input_ids": block, "labels": block} for block in torch.split(tokens, BLOCK_TOKENS)[:-1]]
     arguments = TrainingArguments(
         folder,
         max_steps=int(steps),

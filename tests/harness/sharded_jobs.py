@@ -124,9 +124,7 @@ class Script:
         blocks = list(self.model)
         if kind in ("ddp", "zero1"):
             # With this option DDP keeps its first buckets, and so sums a repeated step in the same order.
-            self.model = nn.parallel.DistributedDataParallel(
-                self.model, bucket_cap_mb=0.005, find_unused_parameters=True
-            )
+            self.model = nn.parallel.DistributedDataParallel(self.model, bucket_cap_mb=0.005)
             return
         if kind == "1f1b":
             stage = PipelineStage(self.model, self.rank, self.size, self.device)

@@ -38,7 +38,7 @@ class Bench:
         if wrap == "fsdp":
             fully_shard(self.model)
         else:
-            self.model = nn.parallel.DistributedDataParallel(self.model, find_unused_parameters=True)
+            self.model = nn.parallel.DistributedDataParallel(self.model)
         self.optimizer = torch.optim.Adam(self.model.parameters(), lr=0.01)
         torch.manual_seed(dist.get_rank())
         random.seed(dist.get_rank())

@@ -36,7 +36,7 @@ class OwnCheckpoints:
             if found is None:
                 return True  # for Trainer's own error
             wanted = found
-        path = Path(wanted)
+        path = Path(str(wanted))
         if not (path / _UNFINISHED_MARK).exists():
             return wanted
         earlier = [each for each in _whole_checkpoints(path.parent) if _step_of(each) < _step_of(path)]

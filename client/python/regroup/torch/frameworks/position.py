@@ -126,7 +126,7 @@ class DataPosition:
                 for loader, state in zip(loaders, states, strict=True):
                     loader.load_state_dict(state)
                 self._has_loaded_loaders = True
-                return batches
+                return int(batches)
         return 0
 
 
@@ -179,8 +179,8 @@ def _forget_loaded_states(loaders: Sequence[Any]) -> None:
     """A stream of the package `datasets` would start every later pass at the place that it has loaded."""
     for loader in _plain(loaders):
         internals.drop_iterator(loader)
-        dataset: Any = loader.dataset
-        for stream in (dataset, getattr(dataset, "dataset", None)):
+        streams: list[Any] = [loader.dataset, getattr(loader.dataset, "dataset", None)]
+        for stream in streams:
             if hasattr(stream, "_starting_state_dict"):
                 stream._starting_state_dict = None
 
