@@ -5,6 +5,7 @@ ends the process with code 0, as if the job were done.
 """
 
 import signal
+import threading
 import time
 from typing import Any
 
@@ -26,17 +27,17 @@ class Termination:
         self._device = trainer.strategy.root_device
         self._signalled_at: float | None = None
         self._previous: Any = None
-        self._has_checkpoints = has_checkpoints
+        self._is_off = has_checkpoints or threading.current_thread() is not threading.main_thread()
         connector = internals.signal_connector(trainer)
         call.override(connector, "register_signal_handlers", lambda _: None)
         call.override(trainer.fit_loop.epoch_loop, internals.SHARE_SIGTERM, lambda _: None)
 
     def __enter__(self) -> None:
-        if not self._has_checkpoints:
+        if not self._is_off:
             self._previous = signal.signal(signal.SIGTERM, self._note_signal)
 
     def __exit__(self, kind: Any, *_: object) -> None:
-        if self._has_checkpoints:
+        if self._is_off:
             return
         signal.signal(signal.SIGTERM, self._previous)
         if self._signalled_at is not None and kind is not SystemExit:
@@ -44,7 +45,7 @@ class Termination:
 
     def stop_if_asked(self) -> None:
         """All ranks call it before each batch."""
-        if self._has_checkpoints:
+        if self._is_off:
             return
         signalled_at = self._signalled_at
         count = torch.tensor([int(signalled_at is not None)], device=self._device)

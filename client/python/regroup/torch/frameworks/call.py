@@ -20,6 +20,7 @@ from regroup.torch.script_variables import variables_of_call
 
 # For one batch of an evaluation with all that follows it, or for one save.
 _LONG_PHASE_SECONDS = 3600
+_HAS_RESTARTED = "has resumed from a checkpoint"
 
 
 class StepsOptions(TypedDict, total=False):
@@ -104,7 +105,7 @@ class FrameworkCall:
         """Whether the open step may have run before, in part or whole, and so have left files."""
         if self.steps is None or not self.is_in_step:
             return False
-        if self.steps.has_resumed and not self.has_copy:  # nobody knows how far the last start came
+        if self.trackers.runs.get(_HAS_RESTARTED):  # nobody knows how far the last start came
             return True
         return self._first_view.epoch > 1 and self.steps.number <= self._first_view.step
 
@@ -140,6 +141,8 @@ class FrameworkCall:
             if self.call.has_stopped_job or self.call.is_over:
                 raise
             self.call.fail_job(str(error))
+        if self.steps.has_resumed and not self.has_copy:
+            self.trackers.runs[_HAS_RESTARTED] = True
         return self.steps
 
     def follow_loaders(self, loaders: Sequence[Any]) -> None:

@@ -1,6 +1,7 @@
 """Keeps a job in one run of its experiment trackers, and logs each value to them once."""
 
 import json
+import logging
 import os
 import sys
 import weakref
@@ -11,6 +12,8 @@ from regroup.torch.job import Job
 from regroup.torch.restart.calls import Call
 from regroup.torch.restart.resharding import gather_from_all
 
+_logger = logging.getLogger(__name__)
+
 _RUNS_FILE = "runs.json"
 
 
@@ -18,7 +21,7 @@ class Trackers:
     """What a member knows of them. It lasts from call to call, and no recovery takes it back.
 
     Attributes:
-        runs: What names each tracker's run. A key in capitals is the tracker's own environment variable.
+        runs: What names each tracker's run, and what else a replacement must know of the job's files.
     """
 
     _by_job: "weakref.WeakKeyDictionary[Job, Trackers]" = weakref.WeakKeyDictionary()
@@ -33,13 +36,12 @@ class Trackers:
 
     def resume_runs(self, call: Call, checkpoint_dir: Path | None) -> None:
         """All members call it before the trackers start, since the one that logs may be new."""
-        if not self.runs and call.view.rank == 0 and _has_checkpoints_and_runs(checkpoint_dir):
-            assert checkpoint_dir is not None
-            self.runs = json.loads((checkpoint_dir / _RUNS_FILE).read_text())
+        if not self.runs and call.view.rank == 0 and checkpoint_dir is not None:
+            self.runs = _read_runs(checkpoint_dir)
         self._merge(call)
-        for name, value in self.runs.items():
-            if name.isupper():
-                _set_variable(call, name, value)
+        for name in ("WANDB_RUN_ID", "MLFLOW_RUN_ID"):
+            if name in self.runs:
+                _set_variable(call, name, self.runs[name])
         if "WANDB_RUN_ID" in self.runs:
             _set_variable(call, "WANDB_RESUME", "allow")
         call.at_end.callback(lambda: None if call.is_last else _leave_mlflow_run())
@@ -73,9 +75,15 @@ class Trackers:
             self.runs.update(runs)
 
 
-def _has_checkpoints_and_runs(folder: Path | None) -> bool:
+def _read_runs(folder: Path) -> dict[str, Any]:
     """A job that starts from its first step again is a new run."""
-    return folder is not None and (folder / _RUNS_FILE).exists() and any(folder.glob("step-*"))
+    if not (folder / _RUNS_FILE).exists() or not any(folder.glob("step-*")):
+        return {}
+    try:
+        return dict(json.loads((folder / _RUNS_FILE).read_bytes()))
+    except (ValueError, TypeError) as error:
+        _logger.warning("the trackers start new runs, since %s is damaged: %s", folder / _RUNS_FILE, error)
+        return {}
 
 
 def _set_variable(call: Call, name: str, value: str) -> None:
