@@ -108,15 +108,24 @@ def collate(rows):
     return {"input_ids": tokens, "labels": tokens.clone()}
 
 
-def collate_at_random(rows):
-    """As masked language models do, from the generator that dropout uses too."""
-    batch = collate(rows)
-    batch["input_ids"][torch.rand(batch["labels"].shape) < 0.2] = random.randrange(VOCABULARY)
-    return batch
+class RandomCollator:
+    """It draws from the generator that dropout uses too, and from one that it makes late, as those of
+    Transformers do."""
+
+    def __init__(self):
+        self.generator = None
+
+    def __call__(self, rows):
+        self.generator = self.generator or torch.Generator().manual_seed(5)
+        batch = collate(rows)
+        shape = batch["labels"].shape
+        is_masked = torch.rand(shape) + torch.rand(shape, generator=self.generator) < 0.5
+        batch["input_ids"][is_masked] = random.randrange(VOCABULARY)
+        return batch
 
 
 def collator_for(setup):
-    return collate_at_random if setup.has("random") else collate
+    return RandomCollator() if setup.has("random") else collate
 
 
 def loader_options(setup):

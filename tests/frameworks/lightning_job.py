@@ -1,5 +1,7 @@
 """A job of Lightning."""
 
+import types
+
 import lightning
 import regroup.lightning
 import torch
@@ -27,7 +29,8 @@ class Model(lightning.LightningModule):
         self.test_setup = setup
         self.network = language_model(setup).train()
         self.mean = torchmetrics.MeanMetric()
-        self.loss_scale = 1.0  # state that only the two hooks keep
+        self.scale = types.SimpleNamespace(value=1.0)  # state that only the two hooks keep
+        self.outputs = []
         self.history = []
         die_in_backward(self.network, lambda where: setup.reach(where, self.global_step))
 
@@ -43,24 +46,27 @@ class Model(lightning.LightningModule):
 
     def training_step(self, batch):
         loss = self.network(**batch).loss
-        self.loss_scale *= 0.99
+        self.scale.value *= 0.99
+        self.outputs.append(loss)
         self.mean(loss)
         self.log("loss", loss, on_step=True, on_epoch=True, sync_dist=True)
         self.log("worst", loss, on_step=False, on_epoch=True, reduce_fx="max")
         self.log("mean", self.mean, on_step=False, on_epoch=True)
-        return loss * self.loss_scale
+        return loss * self.scale.value
 
     def validation_step(self, batch):
         self.log("validation", self.network(**batch).loss, on_step=True, on_epoch=True, sync_dist=True)
 
     def on_train_epoch_end(self):
         self.history.append({name: float(value) for name, value in self.trainer.callback_metrics.items()})
+        self.history.append(torch.stack(self.outputs).sum().item())
+        self.outputs.clear()
 
     def on_save_checkpoint(self, checkpoint):
-        checkpoint["own"] = (self.loss_scale, self.history)
+        checkpoint["own"] = self.scale.value
 
     def on_load_checkpoint(self, checkpoint):
-        self.loss_scale, self.history = checkpoint["own"]
+        self.scale.value = checkpoint["own"]
 
 
 class Saver(callbacks.ModelCheckpoint):

@@ -34,6 +34,8 @@ def test_after_sigterm_a_job_resumes_exactly_from_regroups_checkpoint(lab, daemo
     assert [member.wait() for member in members.all] == [-signal.SIGTERM] * SIZE
     (setup.folder / "fault-0").unlink()
 
+    if framework == "trainer":  # a later one of its own, which lacks a part of the state
+        setup.resumes_from = str(lab.folder / "stock/out/checkpoint-13")
     assert run(lab, daemon, job, setup, REGROUP_NAME="again") == expected
     (logged,) = tensorboard_runs(setup.folder)
     first_steps = [points[0][0] for points in logged.values()]

@@ -17,6 +17,18 @@ from jobs import (
 from transformers import EarlyStoppingCallback, Trainer, TrainingArguments, set_seed
 
 
+class WarmingTrainer(Trainer):
+    losses = 0
+
+    def compute_loss(self, model, inputs, **keywords):
+        if (
+            not model.training or self.args.save_total_limit is None
+        ):  # no checkpoint of Trainer's has the count
+            return super().compute_loss(model, inputs, **keywords)
+        self.losses += 1
+        return super().compute_loss(model, inputs, **keywords) * (1 - 0.9**self.losses)
+
+
 def make_trainer(setup, **overrides):
     arguments = {
         "use_cpu": True,
@@ -46,7 +58,7 @@ def make_trainer(setup, **overrides):
     if setup.has("trackers"):
         arguments["report_to"] += ["wandb", "mlflow"]
     set_seed(0)
-    return Trainer(
+    return WarmingTrainer(
         language_model(setup),
         TrainingArguments("out", **arguments | overrides),
         collator_for(setup),

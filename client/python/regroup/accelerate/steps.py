@@ -13,8 +13,8 @@ from regroup.accelerate.accelerator import Accelerator, call_of, prepared_state_
 from regroup.accelerate.passes import LoaderPass
 from regroup.errors import Invalid
 from regroup.torch.frameworks.call import StepsOptions
-from regroup.torch.frameworks.position import DataPosition, generators_of, have_iterators, restore_iterators
-from regroup.torch.rng import Rngs
+from regroup.torch.frameworks.generators import DataGenerators
+from regroup.torch.frameworks.position import DataPosition, have_iterators, restore_iterators
 from regroup.torch.script_variables import callers_code
 
 if TYPE_CHECKING:
@@ -159,18 +159,16 @@ class AcceleratorProgress:
         self._accelerator = accelerator
         self._loaders = internals.prepared_loaders(accelerator)
         self._others = [internals.inner_loader(each) for each in self._loaders if each is not training_loader]
-        self._rngs = Rngs([])
-        self._rngs.add_from(generators_of([internals.inner_loader(each) for each in self._loaders]))
+        self._generators = DataGenerators(self._others)
 
     def state_dict(self) -> dict[str, Any]:
-        generators = self._rngs.get_states_by_name()
         return {
             "epoch": self.epoch,
             "batches": self._accelerator.step,
             "saves": self._accelerator.project_configuration.iteration,
             "passes": [internals.passes_of(each) for each in self._loaders],
             "have iterators": have_iterators(self._others),
-            "generators": {name: generators[name] for name in self._rngs.script_names},
+            "generators": self._generators.read(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -181,4 +179,4 @@ class AcceleratorProgress:
             internals.set_passes(loader, passes)
         if state["have iterators"] != have_iterators(self._others):
             restore_iterators(self._others, state["have iterators"])
-        self._rngs.set_states_by_name(state["generators"])
+        self._generators.load(state["generators"])

@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
+from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
 from lightning.pytorch import Trainer
-from lightning.pytorch.overrides.distributed import DistributedSamplerWrapper
 
 from regroup.errors import Invalid
 from regroup.lightning import internals, limits, outputs
 from regroup.lightning.progress import TrainerProgress
 from regroup.lightning.termination import Termination
+from regroup.torch.frameworks.attributes import ScriptAttributes
 from regroup.torch.frameworks.call import FrameworkCall, StepsOptions, checkpoint_dir_of
 from regroup.torch.frameworks.position import DataPosition
 from regroup.torch.packing import Stateful
@@ -137,7 +138,11 @@ class _Loop:
         self._progress = TrainerProgress(trainer)
         schedulers = [each.scheduler for each in trainer.lr_scheduler_configs]
         state = [trainer.strategy.model, *trainer.optimizers, *schedulers, *self._state]
-        state += [self._progress, self._position]
+        state += [
+            self._progress,
+            self._position,
+            ScriptAttributes([trainer.lightning_module, trainer.datamodule, *trainer.callbacks]),
+        ]
         steps = self._call.make_steps(self._script, state, trainer.global_step, self._options)
         self._position.is_due = steps.has_resumed
         if steps.has_resumed:

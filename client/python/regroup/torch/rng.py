@@ -105,7 +105,7 @@ def _own_numpy_rng(generator: Any) -> _Rng:
     return _Rng(get_state, set_state, seed)
 
 
-def _rng_of(value: Any) -> _Rng | None:
+def rng_of(value: Any) -> _Rng | None:
     """Goes by the exact type, since a subclass such as SystemRandom may have no state."""
     if type(value) is torch.Generator:
         return _torch_rng(value)
@@ -135,7 +135,7 @@ class Rngs:
         """Takes on each generator among the script's variables once, in an order that all members share."""
         seen = set()
         for name in sorted(variables):
-            rng = _rng_of(variables[name])
+            rng = rng_of(variables[name])
             if rng is not None and id(variables[name]) not in seen:
                 seen.add(id(variables[name]))
                 self.script_names.append(name)

@@ -16,6 +16,7 @@ from transformers.integrations import TensorBoardCallback
 from regroup.accelerate import limits
 from regroup.accelerate.internals import reset_global_state
 from regroup.accelerate.passes import LoaderPass
+from regroup.torch.frameworks.attributes import ScriptAttributes
 from regroup.torch.frameworks.call import FrameworkCall, StepsOptions, checkpoint_dir_of
 from regroup.torch.frameworks.position import DataPosition
 from regroup.torch.script_variables import callers_code
@@ -166,6 +167,7 @@ class _Loop:
         optimizer = trainer.optimizer.optimizer
         state = [trainer.model_wrapped, optimizer, trainer.lr_scheduler, trainer.accelerator.scaler]
         state += [*self._state, self._progress, self._position]
+        state.append(ScriptAttributes([trainer, *trainer.callback_handler.callbacks]))
         steps = self._call.make_steps(self._script, state, trainer.state.global_step, self._options)
         if steps.has_resumed:
             self._position.is_due = True

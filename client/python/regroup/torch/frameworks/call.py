@@ -61,6 +61,10 @@ class FrameworkSteps(Steps):
     def _take(self, state: Sequence[Any]) -> Given:
         return Given(state, module_state_for)
 
+    def _earliest_checkpoint(self) -> int:
+        """Any of regroup's comes before the framework's own, which lacks a part of the state."""
+        return 0
+
     def _variables(self) -> dict[str, Any]:
         return variables_of_call(self._script)
 

@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -25,10 +26,7 @@ class NameCheck:
                 raise self._lack(f"the parameter {name} of {function.__qualname__}")
 
     def require_in_instances(self, kind: type, names: str) -> None:
-        """A class does not show what its instances have, but the code of its methods names it."""
-        members = [member for base in kind.__mro__ for member in vars(base).values()]
-        methods = [inspect.unwrap(member) for member in members if inspect.isfunction(member)]
-        used = {name for method in methods for name in method.__code__.co_names}
+        used = names_used_by(kind.__mro__)
         for name in names.split():
             if name not in used:
                 raise self._lack(f"the attribute {name} of a {kind.__name__}")
@@ -38,3 +36,10 @@ class NameCheck:
             f"regroup.{self._framework} needs {what}, which {self._framework} {self._version} lacks: "
             f"it is tested with {self._framework} {self._tested_version}"
         )
+
+
+def names_used_by(kinds: Iterable[type]) -> set[str]:
+    """A class does not show what its instances have, but the code of its methods names it."""
+    members = [member for kind in kinds for member in vars(kind).values()]
+    methods = [inspect.unwrap(member) for member in members if inspect.isfunction(member)]
+    return {name for method in methods for name in method.__code__.co_names}

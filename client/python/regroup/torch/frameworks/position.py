@@ -9,8 +9,9 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from torch.utils.data import DataLoader, IterableDataset, Sampler
+from torch.utils.data import DataLoader, IterableDataset
 
+from regroup.torch.frameworks.generators import DataGenerators
 from regroup.torch.restart import internals
 from regroup.torch.rng import Rngs
 
@@ -20,8 +21,8 @@ Batches = TypeVar("Batches", bound=Iterator[Any])
 _START = "start"
 _FIRST_READ = "first read"
 _LATEST_READ = "latest read"
+_COMMIT = "commit"
 
-_NESTED_SAMPLERS_MAX = 8
 _LOADER_STATES_KEPT = 3
 
 
@@ -41,9 +42,12 @@ class DataPosition:
         self._has_loaded_loaders = False
         self._generators: dict[str, dict[str, bytes]] = {}
         self._had_iterators: list[bool] = []  # for each loader, as the pass began
-        self._rngs = Rngs([])
+        self._global = Rngs([])
+        self._own: DataGenerators | None = None  # from the first pass on
 
     def state_dict(self) -> dict[str, Any]:
+        if self._own is not None:
+            self._generators[_COMMIT] = self._own.read()
         return {
             "batches": self.batches,
             "generators": self._generators,
@@ -69,8 +73,8 @@ class DataPosition:
         if self._has_loaded_loaders:
             self._has_loaded_loaders = False
             _forget_loaded_states(loaders)
-        self._rngs = rngs_of(loaders)
-        self._generators = {_START: self._rngs.get_states_by_name()}
+        self._own = DataGenerators(loaders)
+        self._generators = {_START: self._read_generators()}
         self._had_iterators = have_iterators(loaders)
 
     def note_loader_states(self, loaders: Sequence[Any], *, batches_ahead: int) -> None:
@@ -79,7 +83,7 @@ class DataPosition:
         self._loader_states = [*self._loader_states[-_LOADER_STATES_KEPT + 1 :], latest]
 
     def read(self, read_batch: Callable[[], Any]) -> Any:
-        states = self._rngs.get_states_by_name()
+        states = self._read_generators()
         batch = read_batch()
         self._generators[_LATEST_READ] = states
         self._generators.setdefault(_FIRST_READ, states)
@@ -93,9 +97,9 @@ class DataPosition:
         """
         assert self.is_due
         self.is_due = False
-        self._rngs = rngs_of(loaders)
+        self._own = DataGenerators(loaders)
         is_own_checkpoint = _START not in self._generators
-        self._generators.setdefault(_START, self._rngs.get_states_by_name())
+        self._generators.setdefault(_START, self._read_generators())
         to_read = self.batches
         skipper = None
         if may_skip and to_read > 2 and _has_indices(loaders[0]):
@@ -107,17 +111,29 @@ class DataPosition:
             skipper.count = to_read - 2
             to_read = 2
 
-        self._rngs.set_states_by_name(self._generators[_START])
+        self._load_generators(_START)
         batches = start()
         for index in range(to_read):
             if index == 0:
-                self._rngs.set_states_by_name(self._generators.get(_FIRST_READ, {}))
+                self._load_generators(_FIRST_READ)
             elif index == to_read - 1:
-                self._rngs.set_states_by_name(self._generators.get(_LATEST_READ, {}))
+                self._load_generators(_LATEST_READ)
             next(batches, None)
         if is_own_checkpoint:  # it has set the global generators, and no commit will
-            Rngs([]).set_states_by_name(self._generators[_START])
+            self._global.set_states_by_name(self._generators[_START])
+        else:  # an evaluation may have drawn from the same collator since the latest read
+            self._own.load(self._generators[_COMMIT])
         return batches
+
+    def _read_generators(self) -> dict[str, bytes]:
+        assert self._own is not None
+        return self._global.get_states_by_name() | self._own.read()
+
+    def _load_generators(self, moment: str) -> None:
+        assert self._own is not None
+        if moment in self._generators:
+            self._global.set_states_by_name(self._generators[moment])
+            self._own.load(self._generators[moment])
 
     def _load_loader_states(self, loaders: Sequence[Any]) -> int:
         """Gives how many batches that skips. It leaves two to read, as `_Skipper` does."""
@@ -145,34 +161,6 @@ def restore_iterators(loaders: Sequence[Any], had_iterators: Sequence[bool]) -> 
         internals.drop_iterator(loader)
         if had_iterator:
             iter(loader)
-
-
-def rngs_of(loaders: Sequence[Any]) -> Rngs:
-    rngs = Rngs([])
-    rngs.add_from(generators_of(loaders))
-    return rngs
-
-
-def generators_of(loaders: Sequence[Any]) -> dict[str, Any]:
-    """Gives all attributes of the loaders and of the samplers inside them, for `Rngs` to choose from."""
-    attributes = {}
-    owners = {f"loader {index}": loader for index, loader in enumerate(loaders)}
-    for _ in range(_NESTED_SAMPLERS_MAX):
-        found = {
-            f"{path}.{name}": value
-            for path, owner in owners.items()
-            for name, value in getattr(owner, "__dict__", {}).items()
-        }
-        attributes.update(found)
-        owners = {path: value for path, value in found.items() if _is_sampler(path, value)}
-    return attributes
-
-
-def _is_sampler(path: str, value: Any) -> bool:
-    """Lightning hides a script's own sampler inside the data set of a DistributedSampler."""
-    return (
-        path.endswith("sampler") or isinstance(value, Sampler) or "_sampler" in getattr(value, "__dict__", {})
-    )
 
 
 def _forget_loaded_states(loaders: Sequence[Any]) -> None:

@@ -201,6 +201,10 @@ class Steps:
     def _take(self, state: Sequence[Any]) -> Given:
         return Given(state)
 
+    def _earliest_checkpoint(self) -> int:
+        """A checkpoint from before `start` is passed over."""
+        return self._number
+
     def _variables(self) -> dict[str, Any]:
         """Those of the function that holds the loop."""
         return variables_of_call(self._loop_code)
@@ -234,7 +238,7 @@ class Steps:
 
     def _resume_from_checkpoint(self, checkpoints: Checkpoints) -> None:
         try:
-            loaded = checkpoints.load(self._call.view, from_step=self._number)
+            loaded = checkpoints.load(self._call.view, from_step=self._earliest_checkpoint())
         except Unusable as error:
             self._call.stop_job(str(error))
         if loaded is None:
