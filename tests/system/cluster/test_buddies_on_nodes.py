@@ -45,7 +45,7 @@ def test_the_loss_of_a_node_with_its_buddies_is_named(lab):
     job, nodes = start(lab, HASTY, 4, [0, 1, 2, 3], REGROUP_MIN_SIZE=4, REGROUP_REBUILD_TIMEOUT="10min")
     job.kill(*job.on(nodes[1], nodes[3]))
     assert job.wait_for_failure() == (
-        "the state of rank 1 is lost: member 1 on n1 had it, and member 3 on n3 kept its copy; "
+        "the state of rank 1 is lost: member 1 on n1 had it, and its copy is gone with member 3 on n3; "
         "so is that of 1 more rank"
     )
 

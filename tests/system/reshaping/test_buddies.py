@@ -9,7 +9,7 @@ from harness.buddies import BuddyJob, BuddyMember
 from harness.processes import BIN, wait_until
 
 FOR_EVER = 1 << 40
-LOST = "the state of rank 1 is lost: member 1 on node-a had it, and member 2 on node-a kept its copy"
+LOST = "the state of rank 1 is lost: member 1 on node-a had it, and its copy is gone with member 2 on node-a"
 
 
 def start(lab, daemon, size=4, **env):

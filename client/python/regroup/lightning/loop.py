@@ -85,9 +85,9 @@ def fit(
 
 def _resumes_by_itself(loader: Any) -> bool:
     """Lightning's wrapper of a sampler draws a new order each time that the loader's state is loaded."""
-    return isinstance(loader, Stateful) and not isinstance(
-        getattr(loader, "sampler", None), DistributedSamplerWrapper
-    )
+    samplers = [getattr(each, "sampler", None) for each in (loader, getattr(loader, "batch_sampler", None))]
+    is_wrapped = any(isinstance(each, DistributedSamplerWrapper) for each in samplers)
+    return isinstance(loader, Stateful) and not is_wrapped
 
 
 class _Loop:

@@ -53,8 +53,8 @@ void copies_describe_lost(struct lost_copies lost, char *out, size_t size)
     if (pair.buddy.id == pair.own.id)
         used += snprintf(out + used, size - used, "no other member had a copy by then");
     else
-        used += snprintf(out + used, size - used, "member %" PRIu32 " on %s kept its copy", pair.buddy.id,
-                         pair.buddy.node);
+        used += snprintf(out + used, size - used, "its copy is gone with member %" PRIu32 " on %s",
+                         pair.buddy.id, pair.buddy.node);
     if (lost.count > 1)
         snprintf(out + used, size - used, "; so is that of %zu more rank%s", lost.count - 1,
                  lost.count > 2 ? "s" : "");

@@ -32,7 +32,7 @@ struct lost_copies {
 
 struct lost_copies copies_find_lost(const struct copies *copies, const bool *is_going);
 
-/* "the state of rank 3 is lost: member 3 on node-a had it, and member 7 on node-b kept its copy" */
+/* "the state of rank 3 is lost: member 3 on node-a had it, and its copy is gone with member 7 on node-b" */
 void copies_describe_lost(struct lost_copies lost, char *out, size_t size);
 
 /* For a next view that has its members and its departures: chooses their buddies, and records the holders.
