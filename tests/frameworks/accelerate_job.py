@@ -95,7 +95,7 @@ def train(setup):
         with torch.no_grad():
             losses = [accelerator.gather_for_metrics(model(**batch).logits).mean() for batch in validation]
         state.history.append((epoch, state.loss_sum, [each.item() for each in losses]))
-        accelerator.log({"epoch's loss": state.loss_sum}, step=state.step)
+        accelerator.log({"epoch_loss": state.loss_sum}, step=state.step)
 
     setup.reach("end", state.step)
     accelerator.save_model(model, "final")

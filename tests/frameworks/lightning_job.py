@@ -1,5 +1,6 @@
 """A job of Lightning."""
 
+import os
 import types
 
 import lightning
@@ -84,7 +85,10 @@ def make_trainer(setup, **overrides):
     sharded = strategies.ModelParallelStrategy(data_parallel_size=SIZE, tensor_parallel_size=1)
     all_loggers = [loggers.TensorBoardLogger("out"), loggers.CSVLogger("csv")]
     if setup.has("trackers"):
-        all_loggers += [loggers.WandbLogger(project="project"), loggers.MLFlowLogger()]
+        all_loggers += [
+            loggers.WandbLogger(project="project"),
+            loggers.MLFlowLogger(tracking_uri=os.environ["MLFLOW_TRACKING_URI"]),
+        ]
     arguments = {
         "accelerator": "cpu",
         "devices": SIZE,

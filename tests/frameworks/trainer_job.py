@@ -14,7 +14,7 @@ from jobs import (
     state_digest,
     texts,
 )
-from transformers import EarlyStoppingCallback, Trainer, TrainingArguments, set_seed
+from transformers import EarlyStoppingCallback, Trainer, TrainingArguments, set_seed, training_args
 
 
 class WarmingTrainer(Trainer):
@@ -54,6 +54,7 @@ def make_trainer(setup, **overrides):
     }
     if setup.has("fsdp"):
         allow_fsdp_on_cpus()
+        training_args.is_torch_bf16_gpu_available = lambda: True
         arguments |= {"use_cpu": False, "fsdp": True, "fsdp_config": {"version": 2}}
     if setup.has("trackers"):
         arguments["report_to"] += ["wandb", "mlflow"]

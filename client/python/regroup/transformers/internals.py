@@ -35,7 +35,7 @@ _check = NameCheck("transformers", transformers.__version__, "5.27")
 _check.require(Trainer, f"{INIT_STATE} {PREPARE} {RUN_EPOCH} {EVALUATE} {SAVE_CHECKPOINT} {LOAD_GENERATORS}")
 _check.require(Trainer, f"{LOAD_BEST_MODEL} {FINALIZE} get_batch_samples get_resumed_dataloader")
 _check.require(trainer, ROTATE_CHECKPOINTS)
-_check.require_in_instances(Trainer, " ".join(LOG_SUMS))
+_check.require_in_instances(Trainer, " ".join([*LOG_SUMS, "_eval_dataloaders"]))
 _check.require_in_instances(integration_utils.MLflowCallback, "_auto_end_run")
 _check.require_parameters(Trainer._init_training_state, "max_steps resume_from_checkpoint")
 _check.require_parameters(Trainer._prepare_for_training, "max_steps train_dataloader resume_from_checkpoint")
@@ -44,6 +44,11 @@ _check.require_parameters(
     Trainer._run_epoch,
     "epoch train_dataloader start_time resume_from_checkpoint epochs_trained steps_trained_in_current_epoch",
 )
+
+
+def kept_evaluation_loaders(trainer: Any) -> list[str]:
+    """The keys of those whose workers persist."""
+    return sorted(getattr(trainer, "_eval_dataloaders", {}))
 
 
 def is_tracker(callback: Any) -> bool:

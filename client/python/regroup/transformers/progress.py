@@ -5,6 +5,8 @@ from typing import Any
 
 from transformers.trainer_callback import ExportableState
 
+from regroup.accelerate.internals import inner_loader
+from regroup.torch.frameworks.position import restore_iterators
 from regroup.torch.packing import dump_data, load_data
 from regroup.transformers import internals
 
@@ -48,6 +50,7 @@ class TrainerProgress:
             "old logs": self._log_chunks,
             "new logs": trainer.state.log_history[len(self._log_chunks) * _LOGS_PER_CHUNK :],
             "sums": {name: getattr(trainer, name) for name in internals.LOG_SUMS},
+            "evaluation loaders": internals.kept_evaluation_loaders(trainer),
             "control": vars(trainer.control),
             "callbacks": [callback.state()["attributes"] for callback in self._callbacks_with_state()],
         }
@@ -61,9 +64,18 @@ class TrainerProgress:
         old_logs = [log for chunk in self._log_chunks for log in load_data(chunk)]
         trainer.state.log_history = old_logs + state["new logs"]
         vars(trainer).update(state["sums"])
+        self._start_evaluation_workers(state["evaluation loaders"])
         vars(trainer.control).update(state["control"])
         for callback, attributes in zip(self._callbacks_with_state(), state["callbacks"], strict=True):
             vars(callback).update(attributes)
+
+    def _start_evaluation_workers(self, keys: list[str]) -> None:
+        """They draw a seed as they start, which a later evaluation must not do."""
+        datasets = self._trainer.eval_dataset
+        known = set(datasets) if isinstance(datasets, dict) else {"eval"}
+        for key in sorted(known.intersection(keys) - set(internals.kept_evaluation_loaders(self._trainer))):
+            loader = self._trainer.get_eval_dataloader(None if key == "eval" else key)
+            restore_iterators([inner_loader(loader)], [True])
 
     def _callbacks_with_state(self) -> list[Any]:
         """By name, since Trainer's own resume may change their order."""
