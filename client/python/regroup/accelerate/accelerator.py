@@ -41,6 +41,7 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
 
         self._regroup_wrappers: dict[int, Any] = {}
         call.override(self, "prepare_model", self._note_wrapper)
+        call.override(self, "init_trackers", self._resume_trackers)
         call.override(self, "log", call.log_once)
         call.override(self, "load_state", self._load_unless_in_memory)
         call.override(self, "save_state", self._save_perhaps_again)
@@ -53,6 +54,16 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
         wrapper = prepare_model(model, *arguments, **keywords)
         self._regroup_wrappers[id(model)] = wrapper
         return wrapper
+
+    def _resume_trackers(
+        self, init_trackers: Any, project_name: str, config: Any = None, init_kwargs: Any = None
+    ) -> None:
+        """W&B reads its environment only once in a process, so a survivor must be told the run."""
+        init_kwargs = dict(init_kwargs or {})
+        run = self._regroup_call.trackers.runs.get("WANDB_RUN_ID")
+        if run is not None:
+            init_kwargs["wandb"] = {**init_kwargs.get("wandb", {}), "id": run, "resume": "allow"}
+        init_trackers(project_name, config, init_kwargs)
 
     def _load_unless_in_memory(self, load_state: Any, *arguments: Any, **keywords: Any) -> None:
         """The newest checkpoint may be the one that the failure has cut short."""
