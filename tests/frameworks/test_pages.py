@@ -1,6 +1,8 @@
 """The whole script on each framework's page."""
 
 import os
+import pkgutil
+import re
 import runpy
 import subprocess
 from pathlib import Path
@@ -16,11 +18,12 @@ from scripts import count_changes, stock_form, under_regroup, under_torchrun
 from stock import digest_of
 from with_kills import KILLS
 
-each_page = pytest.mark.parametrize("page", ["transformers", "accelerate", "lightning"])
-
-
-def script_of(page):
-    return code_at(f"docs/frameworks/{page}.md#the-script", "python")
+SCRIPTS = {
+    "transformers": code_at("docs/frameworks/transformers.md#the-script", "python"),
+    "accelerate": code_at("docs/frameworks/accelerate.md#the-script", "python"),
+    "lightning": code_at("docs/frameworks/lightning.md#the-script", "python"),
+}
+each_page = pytest.mark.parametrize("page", SCRIPTS)
 
 
 def final_weights(folder):
@@ -36,11 +39,19 @@ def run_script(folder):
 
 @each_page
 def test_it_changes_few_lines_and_runs(lab, daemon, page):
-    script = script_of(page)
+    script = SCRIPTS[page]
     assert count_changes(script) <= 6
     (lab.folder / "train.py").write_text(script)
     PythonJob(lab, daemon, SIZE, run_script, lab.folder, TORCHELASTIC_RUN_ID="job").results()
     assert final_weights(lab.folder) and daemon.events("ended")[0]["step"] >= 17
+
+
+def test_the_recipe_for_torchtitan_calls_what_regroup_has():
+    """That is all that can be checked without torchtitan, which needs a GPU and a newer PyTorch."""
+    script = code_at("docs/frameworks/torchtitan.md#the-script", "python")
+    compile(script, "train.py", "exec")
+    names = re.findall(r"regroup\.torch\.\w+", script)
+    assert names and all(callable(pkgutil.resolve_name(name)) for name in names)
 
 
 if os.environ.get("REGROUP_TEST_SOAK"):
@@ -48,8 +59,8 @@ if os.environ.get("REGROUP_TEST_SOAK"):
     @each_page
     def test_through_kills_it_ends_as_the_stock_script_does_under_torchrun(lab, page):
         runs = {
-            "stock": (stock_form(script_of(page)), under_torchrun("train.py")),
-            "killed": (script_of(page), under_regroup(Path(__file__).with_name("with_kills.py"), "train.py")),
+            "stock": (stock_form(SCRIPTS[page]), under_torchrun("train.py")),
+            "killed": (SCRIPTS[page], under_regroup(Path(__file__).with_name("with_kills.py"), "train.py")),
         }
         for name, (script, command) in runs.items():
             (folder := lab.folder / name).mkdir()

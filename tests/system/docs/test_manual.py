@@ -177,9 +177,8 @@ def test_the_protocols_query_is_answered(lab, daemon):
 
 def test_no_block_goes_unchecked():
     """text is for output and synopses. The blocks that need NumPy or PyTorch run with the Python tests."""
-    tests = "".join(
-        (ROOT / "tests" / name).read_text() for name in ("system/docs/test_manual.py", "python/test_docs.py")
-    )
+    files = ("system/docs/test_manual.py", "python/test_docs.py", "frameworks/test_pages.py")
+    tests = "".join((ROOT / "tests" / name).read_text() for name in files)
     checked = {"text", *re.findall(r'@in_language\("(\w+)"\)', tests)}
     others = [(block.place, block.language) for block in BLOCKS if block.language not in checked]
     assert [pair for pair in others if 'code_at("{}", "{}")'.format(*pair) not in tests] == []

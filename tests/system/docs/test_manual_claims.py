@@ -71,7 +71,7 @@ def test_its_commands_and_flags_exist():
     calls = [found.groups() for line in command_lines() if (found := re.search(pattern, line))]
     assert calls
     for program, rest in calls:
-        words = rest.split(" -- ")[0].split()
+        words = re.split(r" -- | \w+\.py ", rest)[0].split()  # what follows is the program's own
         text = help_for(program, words)
         assert text, f"{program} {rest}"
         flags = {word.split("=")[0] for word in words if re.match(r"--?[a-z]", word)}
