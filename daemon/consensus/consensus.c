@@ -53,6 +53,7 @@ static bool do_next_task(struct replica *replica)
 
     if (transport_handle_next(replica))
         return true;
+    hand_over_advance(replica);
     if (delivery_submit(replica))
         return true;
     if (replace_advance(replica))
@@ -108,6 +109,11 @@ static void replace(struct consensus *self, const char *old_name, const struct v
     replace_begin((struct replica *)self, old_name, replacement);
 }
 
+static void hand_over(struct consensus *self, const char *voter)
+{
+    hand_over_begin((struct replica *)self, voter);
+}
+
 static const struct voters *voters(struct consensus *self)
 {
     return voter_list_get((struct replica *)self);
@@ -157,6 +163,7 @@ struct consensus *consensus_open(const struct consensus_settings *settings, stru
         .receive = receive,
         .reset = reset,
         .replace = replace,
+        .hand_over = hand_over,
         .advance = advance,
         .voters = voters,
         .cluster = cluster,

@@ -44,8 +44,11 @@ struct consensus {
     void (*reset)(struct consensus *self, const char *node);
     /* Only while leading, and one at a time. The new voter may have the old one's name. */
     void (*replace)(struct consensus *self, const char *old_name, const struct voter *replacement);
+    /* Only while leading. Tries for one election timeout to make that voter the leader, and holds proposals
+     * back meanwhile. Does nothing if it is no other voter or is silent, or while an earlier try goes on. */
+    void (*hand_over)(struct consensus *self, const char *voter);
     /* Does whatever is due, and returns when to call again at the latest. Also call it after propose,
-     * receive, reset and replace, and whenever the disk has finished something. */
+     * receive, reset, replace and hand_over, and whenever the disk has finished something. */
     uint64_t (*advance)(struct consensus *self, uint64_t now_us, const struct consensus_listener *listener);
     /* Whom to keep links to, a voter that is being added included. Before a cluster exists, the initial
      * voters. */

@@ -99,7 +99,7 @@ static bool submit_no_op(struct replica *replica)
 
 bool delivery_submit(struct replica *replica)
 {
-    if (!replica->proposals.first)
+    if (!replica->proposals.first || hand_over_is_under_way(replica))
         return submit_no_op(replica);
     struct queue_item *proposals[SUBMITTED_AT_ONCE_MAX];
     Store__Entry entries[SUBMITTED_AT_ONCE_MAX];

@@ -154,13 +154,14 @@ static bool on_request_vote(struct replica *replica, struct incoming_message inc
         return false;
     /* libraft would stand by a silent leader until its own timer ran out, which can double an election. */
     bool leader_is_gone = !engine_leads(replica) && replica->now_ms >= replica->leader_fresh_until_ms;
+    bool may_depose = leader_is_gone || envelope->request_vote->is_successor;
     struct raft_message message = {.type = RAFT_REQUEST_VOTE,
                                    .request_vote = {.version = REQUEST_VOTE_VERSION,
                                                     .term = envelope->term,
                                                     .candidate_id = envelope->sender,
                                                     .last_log_index = envelope->request_vote->last_index,
                                                     .last_log_term = envelope->request_vote->last_term,
-                                                    .disrupt_leader = leader_is_gone,
+                                                    .disrupt_leader = may_depose,
                                                     .pre_vote = envelope->request_vote->pre_vote}};
     engine_receive(replica, incoming, &message);
     return true;
@@ -181,6 +182,20 @@ static bool on_request_vote_result(struct replica *replica, struct incoming_mess
                                                            .term = envelope->term,
                                                            .vote_granted = result->granted,
                                                            .pre_vote = result->pre_vote}};
+    engine_receive(replica, incoming, &message);
+    return true;
+}
+
+static bool on_timeout_now(struct replica *replica, struct incoming_message incoming)
+{
+    const Store__Envelope *envelope = incoming.envelope;
+    /* libraft checks the rest: that the sender is this voter's leader, and that their logs are the same. */
+    if (envelope->term != replica->journal.term || replica->state != REPLICA_RUNNING)
+        return true;
+    struct raft_message message = {.type = RAFT_TIMEOUT_NOW,
+                                   .timeout_now = {.term = envelope->term,
+                                                   .last_log_index = envelope->timeout_now->last_index,
+                                                   .last_log_term = envelope->timeout_now->last_term}};
     engine_receive(replica, incoming, &message);
     return true;
 }
@@ -207,6 +222,8 @@ bool inbound_handle(struct replica *replica, struct incoming_message incoming)
         return on_request_vote(replica, incoming);
     case STORE__ENVELOPE__BODY_REQUEST_VOTE_RESULT:
         return on_request_vote_result(replica, incoming);
+    case STORE__ENVELOPE__BODY_TIMEOUT_NOW:
+        return on_timeout_now(replica, incoming);
     default:
         return false;
     }

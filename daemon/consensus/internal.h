@@ -74,6 +74,13 @@ struct voter_replacement {
     char failure[TEXT_BYTES_MAX];
 };
 
+struct hand_over {
+    uint64_t term;      /* in which this voter led when it was asked; 0 if it was not, or has given up */
+    uint64_t successor; /* its id */
+    uint64_t end_ms;    /* 0 until the next advance, which brings the time */
+    uint64_t next_order_ms;
+};
+
 struct early_election {
     bool is_pending;           /* until this voter stands, grants a vote, or hears a leader */
     uint64_t reset_ms;         /* when the leader's link was reset */
@@ -131,6 +138,7 @@ struct replica {
 
     struct bootstrap_progress bootstrap;
     struct voter_replacement replacement;
+    struct hand_over hand_over;
     struct early_election early_election;
     struct snapshot_download download;
 };
@@ -191,6 +199,11 @@ void outbound_send(struct replica *replica, const struct raft_message *message);
 void early_election_on_reset(struct replica *replica, const char *node);
 void early_election_on_own_vote(struct replica *replica, bool granted);
 uint64_t early_election_due_ms(struct replica *replica);
+
+/* hand_over.c: giving the lead to another voter. */
+void hand_over_begin(struct replica *replica, const char *voter);
+bool hand_over_is_under_way(const struct replica *replica);
+void hand_over_advance(struct replica *replica);
 
 /* snapshot_transfer.c: Raft's InstallSnapshot, in chunks. */
 void snapshot_transfer_offer(struct replica *replica, uint64_t id);

@@ -62,6 +62,7 @@ static void send_request_vote(struct replica *replica, const struct raft_message
 {
     Store__RequestVote vote = STORE__REQUEST_VOTE__INIT;
     vote.pre_vote = message->request_vote.pre_vote;
+    vote.is_successor = message->request_vote.disrupt_leader;
     vote.last_index = message->request_vote.last_log_index;
     vote.last_term = message->request_vote.last_log_term;
     Store__Envelope envelope = STORE__ENVELOPE__INIT;
@@ -105,6 +106,6 @@ void outbound_send(struct replica *replica, const struct raft_message *message)
         snapshot_transfer_offer(replica, message->server_id);
         break;
     case RAFT_TIMEOUT_NOW:
-        assert(!"the lead is never handed over");
+        assert(!"hand_over.c sends this, not libraft");
     }
 }

@@ -105,6 +105,11 @@ static void replace(struct consensus *self, const char *old_name, const struct v
     real_of(self)->replace(real_of(self), old_name, replacement);
 }
 
+static void hand_over(struct consensus *self, const char *voter)
+{
+    real_of(self)->hand_over(real_of(self), voter);
+}
+
 static const struct voters *voters(struct consensus *self)
 {
     return real_of(self)->voters(real_of(self));
@@ -128,6 +133,7 @@ struct consensus *witness_wrap(struct consensus *real, struct sim_daemon *daemon
                                        .receive = receive,
                                        .reset = reset,
                                        .replace = replace,
+                                       .hand_over = hand_over,
                                        .advance = advance,
                                        .voters = voters,
                                        .cluster = cluster,

@@ -365,6 +365,59 @@ START_TEST(another_cluster_is_ignored)
 }
 END_TEST
 
+static void hand_over(struct rig_voter *from, const char *to)
+{
+    from->consensus->hand_over(from->consensus, to);
+    advance(from);
+}
+
+START_TEST(a_leader_hands_over_in_no_time)
+{
+    bootstrap("abcde");
+    for (int turn = 1; turn <= 4; turn++) {
+        struct rig_voter *old = leader(), *successor = follower(turn);
+        uint64_t before = rig.history_count, start_us = rig.now_us;
+        propose(old); /* the successor must get this first */
+        hand_over(old, successor->name);
+        propose(old); /* and this must not keep it behind */
+        RUN_UNTIL(leader() == successor && !old->term);
+        ck_assert_uint_eq(rig.now_us, start_us);
+        ck_assert_uint_eq(successor->applied.count, before + 1);
+        commit(1);
+        run_for(ELECTION_MS);
+    }
+}
+END_TEST
+
+static bool loses_timeout_now(struct rig_voter *from, struct rig_voter *to, const struct queue_item *message)
+{
+    return kind_of(message) == STORE__ENVELOPE__BODY_TIMEOUT_NOW;
+}
+
+START_TEST(a_failed_hand_over_loses_no_proposal)
+{
+    bootstrap("abc");
+    struct rig_voter *old = leader();
+    uint64_t term = old->term;
+    rig.loses = loses_timeout_now;
+    hand_over(old, follower(1)->name);
+    propose(old);
+    run_for(ELECTION_MS * 3 / 2);
+    ck_assert(old->term == term && old->applied.count == 1);
+
+    struct rig_voter *silent = follower(1);
+    crash(silent);
+    run_for(2 * ELECTION_MS);
+    const char *unfit[] = {silent->name, old->name, "g"};
+    for (unsigned i = 0; i < 3; i++) {
+        hand_over(old, unfit[i]);
+        propose(old);
+        deliver_all();
+        ck_assert(old->term == term && old->applied.count == 2 + i);
+    }
+}
+END_TEST
+
 RUN_TESTS(rig_set_up, rig_tear_down, a_cluster_needs_all_its_initial_voters,
           a_slow_initial_voter_joins_without_the_first, initial_voters_that_disagree_say_so,
           commits_wait_for_no_timer, a_leader_without_a_quorum_resigns_and_is_overruled,
@@ -373,4 +426,4 @@ RUN_TESTS(rig_set_up, rig_tear_down, a_cluster_needs_all_its_initial_voters,
           a_follower_that_compacted_unheard_is_not_stuck, a_follower_catches_up_from_a_snapshot_in_chunks,
           a_lost_snapshot_is_followed_by_the_next, the_largest_entry_is_replicated,
           a_full_disk_acknowledges_nothing, a_leader_with_a_full_disk_gives_way, a_wiped_voter_never_votes,
-          another_cluster_is_ignored)
+          another_cluster_is_ignored, a_leader_hands_over_in_no_time, a_failed_hand_over_loses_no_proposal)
