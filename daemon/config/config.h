@@ -24,6 +24,7 @@ struct config {
     uint32_t silence_timeout_ms;
     uint32_t restart_grace_ms;
     uint32_t stall_notice_ms;
+    uint32_t replace_voters_after_ms; /* 0: never */
     bool kill_excluded;
     bool watch_gpus;
     enum log_level log_level;
@@ -46,6 +47,9 @@ struct config_source {
 
 /* On failure, error names the place, the cause and the likely fix. */
 bool config_load(const struct config_source *source, struct config *config, char error[CONFIG_ERROR_BYTES]);
+
+/* Where others are to dial this daemon as a voter: its address in voters, or else listen. */
+const char *config_voter_address(const struct config *config);
 
 /* Calls warn for whatever is allowed but unwise. */
 void config_review(const struct config *config, void (*warn)(const char *text));

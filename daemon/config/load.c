@@ -58,3 +58,9 @@ bool config_load(const struct config_source *source, struct config *config, char
         snprintf(error, CONFIG_ERROR_BYTES, "%s", fault);
     return false;
 }
+
+const char *config_voter_address(const struct config *config)
+{
+    const struct voter *self = voters_find(&config->voters, config->node);
+    return self ? self->address : config->listen;
+}

@@ -34,6 +34,10 @@ const struct config_setting config_settings[] = {
      FIELD(key_file),
      .type = &path_type,
      .help = "The cluster's key, from 'regroup keygen'. A daemon with peers needs it."},
+    {.key = "replace_voters_after",
+     FIELD(replace_voters_after_ms),
+     .type = &timeout_type,
+     .help = "How long a voter may be silent before a node with listen and state_dir takes its place."},
     {.key = "restart_grace",
      FIELD(restart_grace_ms),
      .type = &timeout_type,
@@ -185,8 +189,8 @@ void config_print_help(FILE *out)
 {
     for (const struct config_setting *setting = config_settings; setting->key; setting++) {
         const char *shown_default = setting->default_value ? setting->default_value : "none";
-        fprintf(out, "  %-18s %s\n", setting->key, setting->help);
-        fprintf(out, "  %-18s (%s; default %s%s)\n", "", setting->type->takes, shown_default,
+        fprintf(out, "  %-20s %s\n", setting->key, setting->help);
+        fprintf(out, "  %-20s (%s; default %s%s)\n", "", setting->type->takes, shown_default,
                 setting->reloads ? "; reloads" : "");
     }
 }

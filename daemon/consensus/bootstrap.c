@@ -4,7 +4,10 @@
  * The initial voter whose name sorts first makes the cluster, once all the others have told it their ids and
  * that they have no cluster. An empty disk alone is never a reason to make one. Every other daemon joins when
  * it is sent the cluster's initial configuration, and is sent that only if the cluster holds its id. So a
- * daemon that has forgotten its votes stays outside. */
+ * daemon that has forgotten its votes stays outside.
+ *
+ * Where lost voters are replaced unasked, a cluster can outlive the state of all its initial voters. So there
+ * a daemon that has heard of a cluster neither makes one nor helps to, for as long as it runs. */
 #include <string.h>
 
 #include "daemon/consensus/internal.h"
@@ -27,13 +30,23 @@ static void join_cluster(struct replica *replica, uint64_t cluster, Store__Confi
     replica_set_state(replica, REPLICA_JOINED);
 }
 
+static bool refuses_to_found(const struct replica *replica)
+{
+    if (replica->replace_after_ms == 0)
+        return false;
+    return replica->state == REPLICA_OUTSIDE_CLUSTER ||
+           replica->listener->has_heard_of_cluster(replica->listener->context);
+}
+
 /* is_foreign: the receiver belongs to another cluster. */
 static void send_introduction(struct replica *replica, const char *node, uint64_t id, bool is_foreign)
 {
     const Store__Configuration *configuration = replica->journal.configuration;
     Store__Introduction introduction = STORE__INTRODUCTION__INIT;
     char *names[VOTERS_MAX];
-    if (!configuration) {
+    if (!configuration && refuses_to_found(replica)) {
+        introduction.refuses_to_found = true;
+    } else if (!configuration) {
         for (size_t i = 0; i < replica->initial_voters.count; i++)
             names[i] = replica->initial_voters.list[i].name;
         introduction.initial_voters = names;
@@ -64,7 +77,7 @@ static bool is_first_initial_voter(const struct replica *replica)
 
 static void make_cluster_if_ready(struct replica *replica)
 {
-    if (!is_first_initial_voter(replica))
+    if (!is_first_initial_voter(replica) || refuses_to_found(replica))
         return;
     uint64_t own_id = replica->journal.identity->id;
     Store__Server servers[VOTERS_MAX] = {0};
@@ -104,6 +117,9 @@ void bootstrap_inquire(struct replica *replica, const char *node)
 uint64_t bootstrap_advance(struct replica *replica)
 {
     struct bootstrap_progress *bootstrap = &replica->bootstrap;
+    /* Every node of a large cluster may be a candidate. The leader asks the one that it wants. */
+    if (replica->replace_after_ms > 0 && !is_initial_voter(replica))
+        return NEVER_MS;
     if (replica->now_ms < bootstrap->next_inquiry_ms)
         return bootstrap->next_inquiry_ms;
     make_cluster_if_ready(replica);
@@ -146,6 +162,13 @@ void bootstrap_on_inquiry(struct replica *replica, struct incoming_message incom
 
 static void notice_lost_state(struct replica *replica)
 {
+    if (replica->replace_after_ms > 0) {
+        replica_notice_once(
+            replica, NOTICE_NOT_YET_A_VOTER,
+            "voter %s has lost its state, so it does not vote until the coordinator adds it again",
+            replica->node);
+        return;
+    }
     replica_notice_once(replica, NOTICE_LOST_STATE,
                         "voter %s has lost its state, so it does not vote. Add it again with "
                         "`regroup voter replace %s %s=HOST:PORT`",
@@ -158,7 +181,7 @@ static void stay_outside_cluster(struct replica *replica, bool name_is_taken)
         replica_set_state(replica, REPLICA_OUTSIDE_CLUSTER);
     if (name_is_taken)
         notice_lost_state(replica);
-    else
+    else if (replica->replace_after_ms == 0)
         replica_notice_once(replica, NOTICE_NOT_YET_A_VOTER,
                             "not a voter until `regroup voter replace` adds it");
 }
@@ -185,6 +208,8 @@ bool bootstrap_on_introduction(struct replica *replica, struct incoming_message 
         join_cluster(replica, envelope->cluster, introduction->initial_configuration);
     } else if (envelope->cluster != 0) {
         stay_outside_cluster(replica, introduction->name_is_taken);
+    } else if (introduction->refuses_to_found) {
+        return true; /* without its id no cluster is made */
     } else if (known_id && has_same_initial_voters(replica, introduction)) {
         *known_id = envelope->sender;
         make_cluster_if_ready(replica);

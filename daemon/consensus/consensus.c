@@ -58,6 +58,8 @@ static bool do_next_task(struct replica *replica)
         return true;
     if (replace_advance(replica))
         return true;
+    if (upkeep_advance(replica))
+        return true;
     if (sync_disk(replica))
         return true;
     if (replica_runs_raft(replica) && engine_due_ms(replica) <= replica->now_ms) {
@@ -147,6 +149,9 @@ static void take_settings(struct replica *replica, const struct consensus_settin
     replica->snapshot_entries = settings->snapshot_entries;
     if (replica->snapshot_entries == 0)
         replica->snapshot_entries = DEFAULT_SNAPSHOT_ENTRIES;
+    /* Any less, and a voter would be lost between two heartbeats. */
+    if (settings->replace_after_ms > 0)
+        replica->replace_after_ms = MAX(settings->replace_after_ms, replica->election_ms);
     replica->seed = raft_digest(settings->node, settings->seed);
 }
 

@@ -33,6 +33,14 @@ struct consensus_listener {
     void (*replaced)(void *context, const char *failure);
     /* Something for the operator. Each condition is told once, when it begins. */
     void (*notice)(void *context, bool is_trouble, const char *text);
+
+    /* These two are called only with replace_after_ms. */
+
+    /* While leading: how many daemons that are in neither list could become voters, and the best if any. */
+    size_t (*find_candidates)(void *context, const struct voters *present, const struct voters *shunned,
+                              struct voter *best);
+    /* Whether another daemon has ever told this one of a cluster's voters. */
+    bool (*has_heard_of_cluster)(void *context);
 };
 
 struct consensus {
@@ -65,6 +73,7 @@ struct consensus_settings {
     struct voters initial_voters;
     uint32_t election_timeout_ms;
     uint32_t snapshot_entries; /* between snapshots; 0 for the default */
+    uint32_t replace_after_ms; /* of silence, until the leader replaces a voter unasked; 0 for never */
     uint64_t seed;             /* random: the only source of randomness, also for a new identity */
 };
 

@@ -122,13 +122,32 @@ static void check_configuration(const struct replica *replica)
     }
 }
 
+/* A standby that is asked for its vote has been promoted in the asker's log, and Raft lets it answer. libraft
+ * does not, so a lone voter that lost the lead while it promoted a second could never be elected again. */
+static struct raft_server *find_self_as_asked_standby(struct raft *raft, const struct raft_event *event)
+{
+    if (event->type != RAFT_RECEIVE || event->receive.message->type != RAFT_REQUEST_VOTE)
+        return NULL;
+    for (unsigned i = 0; i < raft->configuration.n; i++) {
+        struct raft_server *server = &raft->configuration.servers[i];
+        if (server->id == raft->id && server->role == RAFT_STANDBY)
+            return server;
+    }
+    return NULL;
+}
+
 static void step(struct replica *replica, struct raft_event event, struct event_payload payload)
 {
     struct raft *raft = &replica->raft;
     bool was_leader = engine_leads(replica);
     struct raft_update update;
     event.time = replica->now_ms;
+    struct raft_server *standby = find_self_as_asked_standby(raft, &event);
+    if (standby)
+        standby->role = RAFT_VOTER;
     must_succeed(raft_step(raft, &event, &update));
+    if (standby)
+        standby->role = RAFT_STANDBY;
 
     /* This comes first, so that the transport holds the messages below until the term and vote are stored. */
     journal_set_vote(&replica->journal, raft_current_term(raft), raft_voted_for(raft));
@@ -157,6 +176,13 @@ static void step_to_all(struct replica *replica, struct raft_event event, struct
     raft_set_heartbeat_timeout(&replica->raft, replica->heartbeat_ms);
 }
 
+/* libraft lets a lone voter lead without a new term, but each coordinator needs its own. */
+static bool votes_alone(const struct journal *journal)
+{
+    const Store__Server *self = configuration_find(journal->configuration, journal->identity->id);
+    return self && !self->standby && configuration_count_voters(journal->configuration) == 1;
+}
+
 void engine_start(struct replica *replica)
 {
     struct raft *raft = &replica->raft;
@@ -171,8 +197,7 @@ void engine_start(struct replica *replica)
     raft_set_install_snapshot_timeout(raft, replica->election_ms);
     raft_set_max_inflight_entries(raft, ENTRIES_IN_FLIGHT_MAX);
     raft_set_pre_vote(raft, true);
-    /* libraft lets a lone voter lead without a new term, but each coordinator needs its own. */
-    if (journal->configuration->n_servers == 1)
+    if (votes_alone(journal))
         journal_set_vote(journal, journal->term + 1, id);
 
     size_t count = journal->count;
@@ -317,7 +342,7 @@ uint64_t engine_due_ms(struct replica *replica)
     const struct journal *journal = &replica->journal;
     if (engine_leads(replica)) {
         bool has_followers = journal->configuration->n_servers > 1;
-        return has_followers ? replica->heartbeat_due_ms : NEVER_MS;
+        return has_followers || upkeep_is_on(replica) ? replica->heartbeat_due_ms : NEVER_MS;
     }
     /* A voter that cannot send its requests for votes can win no election, so it starts none. */
     if (journal->error || !journal_hard_state_is_stored(journal))
@@ -336,6 +361,10 @@ void engine_time_out(struct replica *replica)
     if (early_election_due_ms(replica) <= replica->now_ms)
         replica->raft.follower_state.randomized_election_timeout = 0;
     replica->early_election.is_pending = false;
+    if (raft_state(&replica->raft) == RAFT_FOLLOWER && votes_alone(&replica->journal)) {
+        replica->raft.current_term++;
+        replica->raft.voted_for = replica->raft.id;
+    }
     replica->heartbeat_due_ms = replica->now_ms + replica->heartbeat_ms;
     step_to_all(replica, (struct raft_event){.type = RAFT_TIMEOUT}, NO_PAYLOAD);
 }

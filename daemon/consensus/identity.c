@@ -12,7 +12,9 @@ static bool check_stored_identity(const struct replica *replica, char error[TEXT
     const struct voters *given = &replica->initial_voters;
     const char *location = journal->disk->location;
     bool is_alone = given->count == 1 && voters_find(given, replica->node);
-    bool was_alone = configuration && configuration->n_servers == 1;
+    /* A cluster that has lost all its voters but one is still a cluster of several. */
+    const Store__Configuration *initial = journal->identity->initial_configuration;
+    bool was_alone = configuration && configuration->n_servers == 1 && !(initial && initial->n_servers > 1);
     const char *lone_address = was_alone ? configuration->servers[0]->address : "";
 
     /* A daemon with no peers has no address. Nobody else knows its name, which may change with the host's. */

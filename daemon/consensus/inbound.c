@@ -207,8 +207,11 @@ bool inbound_handle(struct replica *replica, struct incoming_message incoming)
         configuration_find(replica->journal.configuration, incoming.envelope->sender);
     if (server && strcmp(server->name, incoming.node) != 0)
         return false;
-    if (server)
-        remote_find(replica, server->id)->responsive_until_ms = replica->now_ms + replica->election_ms;
+    if (server) {
+        struct remote_server *remote = remote_find(replica, server->id);
+        remote->heard_ms = replica->now_ms;
+        remote->responsive_until_ms = replica->now_ms + replica->election_ms;
+    }
 
     switch (incoming.envelope->body_case) {
     case STORE__ENVELOPE__BODY_APPEND:

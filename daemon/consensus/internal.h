@@ -42,6 +42,7 @@ struct transport_queue {
 /* What this voter knows of another server of the configuration, beyond what libraft knows. */
 struct remote_server {
     uint64_t id;
+    uint64_t heard_ms;            /* when its last message came */
     uint64_t responsive_until_ms; /* an election timeout after its last message */
     struct {
         uint64_t index;     /* of the snapshot */
@@ -72,6 +73,25 @@ struct voter_replacement {
     uint64_t term;   /* in which this voter led when the request came */
     uint64_t start_ms, next_inquiry_ms;
     char failure[TEXT_BYTES_MAX];
+};
+
+/* A daemon that the leader has chosen, until it is added as a standby. */
+struct upkeep_candidate {
+    struct voter voter; /* with no name if there is none */
+    uint64_t id;        /* 0 until it has answered */
+    uint64_t since_ms;
+};
+
+/* What a leader remembers in order to replace lost voters. It lasts for one term. */
+struct voter_upkeep {
+    uint64_t term;
+    uint64_t since_ms;         /* when this voter began to lead */
+    uint64_t standby_since_ms; /* that, or when it last added a standby */
+    uint64_t pair_from_ms;     /* until then, two voters stay two */
+    uint64_t next_search_ms;
+    struct upkeep_candidate candidate;
+    struct voters shunned; /* the names of the latest candidates that failed */
+    uint64_t shunned_until_ms;
 };
 
 struct hand_over {
@@ -105,6 +125,7 @@ struct replica {
     struct voters initial_voters;
     uint32_t election_ms, heartbeat_ms;
     uint32_t snapshot_entries; /* between snapshots */
+    uint32_t replace_after_ms; /* 0 if only an operator replaces voters */
     uint64_t seed;
 
     /* Valid during an advance. */
@@ -138,6 +159,7 @@ struct replica {
 
     struct bootstrap_progress bootstrap;
     struct voter_replacement replacement;
+    struct voter_upkeep upkeep;
     struct hand_over hand_over;
     struct early_election early_election;
     struct snapshot_download download;
@@ -221,6 +243,17 @@ const struct voters *voter_list_get(struct replica *replica);
 /* remote.c: the other servers. */
 struct remote_server *remote_find(struct replica *replica, uint64_t id); /* NULL outside the configuration */
 bool remote_is_responsive(struct replica *replica, uint64_t id);         /* this voter itself always is */
+
+/* membership.c: changing the configuration, on the leader. */
+bool membership_is_committed(const struct replica *replica);
+void membership_propose(struct replica *replica, const Store__Server *leaving, Store__Server *coming);
+bool membership_has_caught_up(struct replica *replica, uint64_t id);
+bool membership_has_quorum_without(struct replica *replica, const Store__Server *old);
+
+/* upkeep.c: replacing lost voters unasked. */
+bool upkeep_is_on(const struct replica *replica);
+void upkeep_on_introduction(struct replica *replica, struct incoming_message incoming);
+bool upkeep_advance(struct replica *replica); /* returns whether it did anything */
 
 /* replace.c: replacing one voter with another. */
 void replace_begin(struct replica *replica, const char *old_name, const struct voter *voter);

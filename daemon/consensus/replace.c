@@ -5,7 +5,7 @@
  *   2. The old voter is removed, which leaves the configuration `vacant`.
  *   3. The new daemon is promoted to a voter.
  *
- * With 3 before 2, a quorum would need the new daemon's vote, which libraft withholds until that daemon has
+ * With 3 before 2, a quorum would need the new daemon's vote, which a released daemon withholds until it has
  * heard of its promotion. The next change follows from the committed configuration alone and is no part of
  * the state below, so any leader can finish what another began. */
 #include <assert.h>
@@ -145,65 +145,6 @@ void replace_on_introduction(struct replica *replica, struct incoming_message in
     }
 }
 
-static bool configuration_is_committed(const struct replica *replica)
-{
-    return replica->committed_configuration_index == replica->journal.configuration_index;
-}
-
-/* Proposes the configuration with `coming` in the place of `leaving`. With no `leaving` that is an addition,
- * with no `coming` a removal, and with both a promotion. */
-static void propose_change(struct replica *replica, const Store__Server *leaving, Store__Server *coming)
-{
-    /* Raft is safe only if servers change one at a time, and by a leader that has committed in its term. */
-    assert(configuration_is_committed(replica) && replica->leading_term != 0);
-
-    const Store__Configuration *current = replica->journal.configuration;
-    Store__Server *servers[VOTERS_MAX];
-    Store__Configuration next = *current;
-    next.servers = servers;
-    next.n_servers = 0;
-    for (size_t i = 0; i < current->n_servers; i++) {
-        if (current->servers[i] != leaving)
-            servers[next.n_servers++] = current->servers[i];
-        else if (coming) /* a promoted server keeps its index, by which libraft knows its progress */
-            servers[next.n_servers++] = coming;
-    }
-    if (!leaving)
-        servers[next.n_servers++] = coming;
-    if (leaving && !leaving->standby) {
-        next.removed = leaving->name;
-        next.vacant = true;
-    } else if (coming && !coming->standby) {
-        next.vacant = false;
-    }
-    Store__Entry entry = STORE__ENTRY__INIT;
-    entry.body_case = STORE__ENTRY__BODY_CONFIGURATION;
-    entry.configuration = &next;
-    engine_submit(replica, (Store__Entry *[]){&entry}, 1);
-}
-
-/* Whether the server is up, and has stored the latest configuration. */
-static bool has_caught_up(struct replica *replica, uint64_t id)
-{
-    raft_index matched;
-    if (raft_match_index(&replica->raft, id, &matched) != 0)
-        return false;
-    return matched >= replica->journal.configuration_index && remote_is_responsive(replica, id);
-}
-
-static bool has_quorum_without(struct replica *replica, const Store__Server *old)
-{
-    const Store__Configuration *configuration = replica->journal.configuration;
-    size_t ready = 0;
-    for (size_t i = 0; i < configuration->n_servers; i++) {
-        const Store__Server *server = configuration->servers[i];
-        if (server != old && !server->standby && has_caught_up(replica, server->id))
-            ready++;
-    }
-    size_t remaining = configuration_count_voters(configuration) - 1;
-    return ready > remaining / 2;
-}
-
 /* Proposes the next configuration, or finishes. Returns false if it must wait. */
 static bool reconfigure(struct replica *replica)
 {
@@ -219,27 +160,27 @@ static bool reconfigure(struct replica *replica)
     coming.address = replacement->new_voter.address;
 
     if (!is_promoted && standby && standby != added) {
-        propose_change(replica, standby, NULL); /* left by an attempt with another daemon */
+        membership_propose(replica, standby, NULL); /* left by an attempt with another daemon */
         return true;
     }
     if (!added) {
         coming.standby = true;
-        propose_change(replica, NULL, &coming); /* change 1 */
+        membership_propose(replica, NULL, &coming); /* change 1 */
         return true;
     }
-    if (!has_caught_up(replica, added->id))
+    if (!membership_has_caught_up(replica, added->id))
         return false;
     if (is_promoted) {
         finish(replica);
         return true;
     }
     if (configuration->vacant) {
-        propose_change(replica, added, &coming); /* change 3 */
+        membership_propose(replica, added, &coming); /* change 3 */
         return true;
     }
-    if (!has_quorum_without(replica, old))
+    if (!membership_has_quorum_without(replica, old))
         return false;
-    propose_change(replica, old, NULL); /* change 2 */
+    membership_propose(replica, old, NULL); /* change 2 */
     return true;
 }
 
@@ -248,7 +189,7 @@ static void time_out(struct replica *replica)
     const struct voter_replacement *replacement = &replica->replacement;
     const Store__Configuration *configuration = replica->journal.configuration;
     const Store__Server *added = configuration_find(configuration, replacement->new_id);
-    if (added && !has_caught_up(replica, added->id))
+    if (added && !membership_has_caught_up(replica, added->id))
         fail(replica, "%s did not catch up within %d s; see its log, and repeat the command",
              replacement->new_voter.name, REPLACE_TIMEOUT_MS / 1000);
     else
@@ -256,8 +197,8 @@ static void time_out(struct replica *replica)
              "too few of the other voters are up to do without %s; start them, and repeat the command",
              replacement->old_name);
     /* While the old voter is still there, taking the standby out leaves the cluster as it was. */
-    if (added && added->standby && !configuration->vacant && configuration_is_committed(replica))
-        propose_change(replica, added, NULL);
+    if (added && added->standby && !configuration->vacant && membership_is_committed(replica))
+        membership_propose(replica, added, NULL);
 }
 
 static void await_id(struct replica *replica)
@@ -288,7 +229,7 @@ bool replace_advance(struct replica *replica)
     } else if (replacement->state == REPLACEMENT_RECONFIGURING) {
         if (replica->now_ms >= replacement->start_ms + REPLACE_TIMEOUT_MS)
             time_out(replica);
-        else if (configuration_is_committed(replica))
+        else if (membership_is_committed(replica))
             return reconfigure(replica);
     }
 

@@ -6,11 +6,12 @@
 #include "daemon/consensus/internal.h"
 #include "proto/transitions.h"
 
-/* A voter never leaves its cluster. One that has been replaced keeps running, and is no longer heard. */
+/* A voter never leaves its cluster. One that has been replaced keeps running, and is no longer heard
+ * unless it is added again. */
 static const state_set replica_transitions[] = {
     /* It finds a cluster on its disk, makes one or is let into one; or it hears of one that lacks its id. */
     [REPLICA_BOOTSTRAPPING] = TO(REPLICA_JOINED) | TO(REPLICA_OUTSIDE_CLUSTER),
-    /* `regroup voter replace` adds it, or all the initial voters are wiped and begin anew. */
+    /* The leader adds it, or all the initial voters are wiped and begin anew. */
     [REPLICA_OUTSIDE_CLUSTER] = TO(REPLICA_JOINED),
     /* An advance starts libraft. */
     [REPLICA_JOINED] = TO(REPLICA_RUNNING),

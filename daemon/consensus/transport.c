@@ -112,6 +112,7 @@ static bool route(struct replica *replica, struct incoming_message incoming)
         if (!has_cluster)
             return bootstrap_on_introduction(replica, incoming);
         replace_on_introduction(replica, incoming);
+        upkeep_on_introduction(replica, incoming);
         return true;
     default: /* Raft's own messages, which only a daemon with a cluster sends */
         if (envelope->cluster == 0)

@@ -32,7 +32,8 @@ static void list_servers(const struct replica *replica, struct voters *voters)
     bool is_replacing = replace_is_under_way(replica);
     for (size_t i = 0; i < configuration->n_servers; i++) {
         const Store__Server *server = configuration->servers[i];
-        if (configuration->n_servers == 1) /* a daemon with no peers goes by its current name */
+        if (configuration->n_servers == 1 &&
+            !*server->address) /* a daemon with no peers goes by its current name */
             add_voter(voters, replica->node, server->address);
         else if (!server->standby || !is_replacing) /* the new voter supersedes any standby */
             add_voter(voters, server->name, server->address);
@@ -57,6 +58,10 @@ const struct voters *voter_list_get(struct replica *replica)
         return current;
     /* Until a new voter's log has reached its own addition, its settings are more recent than its log. */
     if (current->version == 0 && !configuration_find(journal->configuration, journal->identity->id))
+        return current;
+
+    /* A list tells others that a cluster exists, which a crash must not undo. */
+    if (current->version == 0 && replica->replace_after_ms > 0 && !journal_hard_state_is_stored(journal))
         return current;
 
     struct voters fresh = {.version = current->version};

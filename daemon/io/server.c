@@ -344,6 +344,7 @@ static struct consensus *open_consensus(struct daemon_server *server, const stru
         .node = config->node,
         .initial_voters = node->voters,
         .election_timeout_ms = node_election_timeout_ms(&node->agent),
+        .replace_after_ms = config->replace_voters_after_ms,
     };
     fill_random(NULL, &settings.seed, sizeof settings.seed);
     return consensus_open(&settings, server->disk, error);
@@ -352,6 +353,8 @@ static struct consensus *open_consensus(struct daemon_server *server, const stru
 static bool open_core(struct daemon_server *server, const struct config *config, char *error)
 {
     struct node_settings settings = {.agent = agent_settings_of(config), .voters = config->voters};
+    settings.replaces_voters = config->replace_voters_after_ms > 0;
+    snprintf(settings.listens_at, sizeof settings.listens_at, "%s", config_voter_address(config));
     if (settings.voters.count == 0) { /* a daemon with no peers is its own only voter, with no address */
         memcpy(settings.voters.list[0].name, config->node, sizeof config->node);
         settings.voters.count = 1;

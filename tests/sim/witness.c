@@ -66,6 +66,19 @@ static void notice(void *context, bool is_trouble, const char *text)
     listener->notice(listener->context, is_trouble, text);
 }
 
+static size_t find_candidates(void *context, const struct voters *present, const struct voters *shunned,
+                              struct voter *best)
+{
+    const struct consensus_listener *listener = ((struct witness *)context)->node;
+    return listener->find_candidates(listener->context, present, shunned, best);
+}
+
+static bool has_heard_of_cluster(void *context)
+{
+    const struct consensus_listener *listener = ((struct witness *)context)->node;
+    return listener->has_heard_of_cluster(listener->context);
+}
+
 static struct consensus *real_of(struct consensus *self)
 {
     return ((struct witness *)self)->real;
@@ -81,7 +94,9 @@ static uint64_t advance(struct consensus *self, uint64_t now_us, const struct co
                                      .restore = restore,
                                      .send = send,
                                      .replaced = replaced,
-                                     .notice = notice};
+                                     .notice = notice,
+                                     .find_candidates = find_candidates,
+                                     .has_heard_of_cluster = has_heard_of_cluster};
     return real_of(self)->advance(real_of(self), now_us, &own);
 }
 

@@ -26,6 +26,7 @@ struct rig_voter {
     struct consensus *consensus; /* NULL while it is down */
     uint64_t due_us;
     bool isolated; /* it neither sends nor receives */
+    bool has_heard_of_cluster;
 
     struct applied_entries applied;
     uint64_t term; /* while it leads */
@@ -37,7 +38,7 @@ struct rig_voter {
 static struct voters_rig {
     struct rig_voter daemons[DAEMONS];
     struct voters initial_voters;
-    uint32_t snapshot_entries;
+    uint32_t snapshot_entries, replace_after_ms;
     size_t snapshot_padding;
     uint64_t now_us, random;
     struct queue network; /* tagged with sender and receiver */
@@ -122,6 +123,35 @@ static inline void on_notice(void *context, bool is_trouble, const char *text)
     snprintf(daemon->notices + used, sizeof daemon->notices - used, "%s\n", text);
 }
 
+static inline struct voter voter_named(const char *name)
+{
+    struct voter voter = {0};
+    snprintf(voter.name, sizeof voter.name, "%s", name);
+    snprintf(voter.address, sizeof voter.address, "%s.test:1", name);
+    return voter;
+}
+
+/* Any daemon that is up, in the order of their names. */
+static inline size_t on_find_candidates(void *context, const struct voters *present,
+                                        const struct voters *shunned, struct voter *best)
+{
+    size_t count = 0;
+    for (int i = DAEMONS - 1; i >= 0; i--) {
+        const struct rig_voter *daemon = &rig.daemons[i];
+        if (!daemon->consensus || daemon->isolated || voters_find(present, daemon->name) ||
+            voters_find(shunned, daemon->name))
+            continue;
+        *best = voter_named(daemon->name);
+        count++;
+    }
+    return count;
+}
+
+static inline bool on_has_heard_of_cluster(void *context)
+{
+    return ((struct rig_voter *)context)->has_heard_of_cluster;
+}
+
 static inline void advance(struct rig_voter *daemon)
 {
     struct consensus_listener listener = {
@@ -133,17 +163,11 @@ static inline void advance(struct rig_voter *daemon)
         .send = on_send,
         .replaced = on_replaced,
         .notice = on_notice,
+        .find_candidates = on_find_candidates,
+        .has_heard_of_cluster = on_has_heard_of_cluster,
     };
     daemon->due_us = daemon->consensus->advance(daemon->consensus, rig.now_us, &listener);
     REQUIRE(daemon->due_us > rig.now_us);
-}
-
-static inline struct voter voter_named(const char *name)
-{
-    struct voter voter = {0};
-    snprintf(voter.name, sizeof voter.name, "%s", name);
-    snprintf(voter.address, sizeof voter.address, "%s.test:1", name);
-    return voter;
 }
 
 static inline void set_initial_voters(const char *letters)
@@ -162,6 +186,7 @@ static inline const char *try_start(struct rig_voter *daemon)
         .initial_voters = rig.initial_voters,
         .election_timeout_ms = ELECTION_MS,
         .snapshot_entries = rig.snapshot_entries,
+        .replace_after_ms = rig.replace_after_ms,
         .seed = draw(UINT64_MAX),
     };
     daemon->consensus = consensus_open(&settings, &daemon->disk->base, error);

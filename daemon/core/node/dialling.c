@@ -34,6 +34,9 @@ static bool is_later_list(const struct node *node, const struct peer *peer, cons
 
 void dialling_receive_voters(struct node *node, const struct peer *peer, const Rg__Voters *message)
 {
+    /* It has come back, and those that it dials may all be gone. */
+    if (node->settings.replaces_voters && peer->is_dialled && message->version < node->voters.version)
+        dialling_send_voters(node, peer);
     if (!is_later_list(node, peer, message) || message->n_voters > VOTERS_MAX)
         return;
     node->learned_voters = (struct voters){.version = message->version, .count = message->n_voters};
@@ -57,6 +60,25 @@ static const struct voters *best_list(const struct node *node)
     return &node->learned_voters;
 }
 
+/* A daemon that starts knows only the initial voters, which may all have been replaced. So the voters go on
+ * dialling those, to tell one that comes back of the cluster before it can found another. Each voter has room
+ * for a few, and begins at its own place in the list, so that together they dial all. */
+static void add_former_voters(const struct node *node, struct voters *dialled)
+{
+    const struct voters *initial = &node->settings.voters;
+    const struct voter *self = voters_find(&node->voters, node_name(node));
+    if (!self)
+        return;
+    const struct voter *former[VOTERS_MAX];
+    size_t count = 0;
+    for (size_t i = 0; i < initial->count; i++)
+        if (!voters_find(&node->voters, initial->list[i].name))
+            former[count++] = &initial->list[i];
+    size_t place = (size_t)(self - node->voters.list);
+    for (size_t i = 0; i < count && dialled->count < VOTERS_MAX; i++)
+        dialled->list[dialled->count++] = *former[(place + i) % count];
+}
+
 void dialling_follow_voters(struct node *node)
 {
     const struct voters *best = best_list(node);
@@ -68,6 +90,8 @@ void dialling_follow_voters(struct node *node)
     for (size_t i = 0; i < best->count; i++)
         if (strcmp(best->list[i].name, node_name(node)) != 0)
             others.list[others.count++] = best->list[i];
+    if (node->settings.replaces_voters)
+        add_former_voters(node, &others);
     node->effects.dial(node->effects.context, &others);
 
     const struct peer *peer;

@@ -1,4 +1,4 @@
-/* Decides which voters this node keeps links to. The list changes when an operator replaces a voter. Each
+/* Decides which voters this node keeps links to. The list changes when a voter is replaced. Each
  * voter sends its list to the nodes that dial it, so a node needs to reach only one voter to find the
  * others. */
 #ifndef DAEMON_CORE_NODE_DIALLING_H

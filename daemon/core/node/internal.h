@@ -5,6 +5,7 @@
  *     replication.c   joins the consensus to the state and the coordinator
  *     peers.c         the protocol of one link to another daemon
  *     dialling.c      which voters to keep links to
+ *     candidates.c    which nodes could take a lost voter's place
  *     view_fanout.c   sends a large view to many nodes without holding up the loop */
 #ifndef DAEMON_CORE_NODE_INTERNAL_H
 #define DAEMON_CORE_NODE_INTERNAL_H

@@ -15,7 +15,9 @@ enum { STANDBY_HEARTBEATS = 3 };
 
 struct node_settings {
     struct agent_settings agent;
-    struct voters voters; /* whom to dial until a voter sends a later list */
+    struct voters voters;                   /* whom to dial until a voter sends a later list */
+    char listens_at[ADDRESS_BYTES_MAX + 1]; /* as a voter; empty if it can never be one */
+    bool replaces_voters;                   /* the consensus has a replace_after_ms */
 };
 
 /* How the node acts on the world. A link is the pointer that was given to node_link_opened. Arguments are

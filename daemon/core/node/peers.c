@@ -203,7 +203,8 @@ void peers_announce_term(const struct node *node)
  * announces itself and listens afresh. So the links to the other voters need just enough to stay open. */
 static void send_beat_if_due(const struct node *node, struct peer *peer, uint64_t now_us)
 {
-    bool is_standby = !node->consensus && node->attachment.peer && node->attachment.peer != peer;
+    bool is_voter = node->consensus && voters_find(&node->voters, node_name(node));
+    bool is_standby = !is_voter && node->attachment.peer && node->attachment.peer != peer;
     if (is_standby && now_us < peer->beat_sent_us + STANDBY_HEARTBEATS * node_heartbeat_us(node))
         return;
     peer->beat_sent_us = now_us;
@@ -261,6 +262,7 @@ struct peer *node_link_opened(struct node *node, void *link, const char *dialled
     Rg__PeerHello *hello = MESSAGE(PeerHello, peer_hello, .oldest_version = PEER_PROTOCOL_VERSION,
                                    .newest_version = PEER_PROTOCOL_VERSION, .node = (char *)node_name(node),
                                    .boot = node->boot, .state_version = STATE_VERSION);
+    hello->listens_at = node->settings.listens_at;
     peer_send(node, peer, TO_PEER(HELLO, hello, hello));
     return peer;
 }
@@ -300,6 +302,8 @@ static void open_accepted_link(struct node *node, struct peer *peer, const Rg__P
     known_node->unlinked_us = 0;
     known_node->state_version = hello->state_version ? hello->state_version : 1;
     memcpy(known_node->address, peer->address, sizeof known_node->address);
+    if (hello->listens_at)
+        text_copy_printable(peer->listens_at, sizeof peer->listens_at, hello->listens_at);
     dialling_send_voters(node, peer);
     send_beat(node, peer);
 }

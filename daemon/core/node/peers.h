@@ -28,6 +28,8 @@ struct peer {
     /* Only for a link that was accepted. */
     struct known_node *known_node; /* set exactly while the link is open */
     struct fanout_backlog backlog; /* the coordinator's messages that wait for it */
+    /* Where it could be dialled as a voter, from its hello; or empty. */
+    char listens_at[ADDRESS_BYTES_MAX + 1];
 };
 
 /* Does nothing on a link that is closing. */

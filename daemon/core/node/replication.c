@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "daemon/core/node/candidates.h"
 #include "daemon/core/node/peers.h"
 #include "daemon/core/node/routing.h"
 #include "daemon/core/state/snapshot.h"
@@ -164,6 +165,12 @@ static void send_to_voter(void *context, const char *name, const uint8_t *bytes,
         peer_send(node, peer, TO_PEER(CONSENSUS, consensus, message));
 }
 
+static bool has_heard_of_cluster(void *context)
+{
+    const struct node *node = context;
+    return node->learned_voters.version > 0;
+}
+
 uint64_t replication_advance(struct node *node)
 {
     if (!node->consensus)
@@ -177,6 +184,8 @@ uint64_t replication_advance(struct node *node)
         .send = send_to_voter,
         .replaced = on_voter_replaced,
         .notice = node_notice,
+        .find_candidates = candidates_find,
+        .has_heard_of_cluster = has_heard_of_cluster,
     };
     return node->consensus->advance(node->consensus, node_now(node).us, &listener);
 }
