@@ -19,7 +19,7 @@ class Node:
         self.cluster = cluster
         self.name = name
         self.host = host
-        self.listens = listens
+        self.listens = listens or bool(cluster.all_listen_at)
         self.address = f"{host.address}:{PORT}"
         self.socket = cluster.lab.folder / f"run/{name}.sock"  # so that its admin socket is in the lab too
         self.state_dir = cluster.lab.folder / f"{name}.state"
@@ -31,7 +31,8 @@ class Node:
 
     def arguments(self):
         voters = ",".join(f"{node.name}={node.address}" for node in self.cluster.founders)
-        own = ["--listen", self.address, "--state-dir", self.state_dir] if self.listens else []
+        listen = self.cluster.all_listen_at or self.address
+        own = ["--listen", listen, "--state-dir", self.state_dir] if self.listens else []
         return ["--voters", voters, "--key-file", self.cluster.key, *own]
 
     def start(self):
@@ -62,10 +63,13 @@ class Node:
 
 
 class Cluster:
-    def __init__(self, lab, settings, voters=3, plain=2, program="regroupd", small_disks=False):
+    def __init__(
+        self, lab, settings, voters=3, plain=2, program="regroupd", small_disks=False, all_listen_at=None
+    ):
         self.lab = lab
         self.settings = settings
         self.program = program
+        self.all_listen_at = all_listen_at
         self.network = Network(lab, voters + plain)
         self.key = lab.folder / "key"
         subprocess.run([BIN / "regroup", "keygen", self.key], check=True, capture_output=True)

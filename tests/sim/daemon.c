@@ -167,7 +167,7 @@ void daemon_init(struct sim_daemon *daemon, int index)
     daemon->index = index;
     snprintf(daemon->process.name, sizeof daemon->process.name, "%c", 'a' + index);
     daemon->disk = NULL;
-    if (index < sim.setup.voters)
+    if (index < sim.setup.voters || sim.setup.replace_after_ms)
         daemon->disk = memory_disk_create(false);
     daemon->settle = (struct timer){.fire = settle, .context = daemon};
     daemon->disk_write = (struct timer){.fire = end_disk_write, .context = daemon};
@@ -197,6 +197,7 @@ static struct consensus *open_consensus(struct sim_daemon *daemon, const struct 
         .initial_voters = node->voters,
         .election_timeout_ms = node_election_timeout_ms(&node->agent),
         .snapshot_entries = sim.setup.snapshot_entries,
+        .replace_after_ms = sim.setup.replace_after_ms,
         .seed = random_bits(),
     };
     char error[TEXT_BYTES_MAX];
@@ -217,7 +218,10 @@ void daemon_start(struct sim_daemon *daemon)
                   .kill_excluded = sim.setup.kill_excluded,
                   .stall_notice_ms = SILENCE_MS},
         .voters = first_voters(),
+        .replaces_voters = sim.setup.replace_after_ms > 0,
     };
+    if (daemon->disk)
+        snprintf(settings.listens_at, sizeof settings.listens_at, "%s", daemon_as_voter(daemon).address);
     struct node_effects effects = {
         .clients = {.send_client = send_client,
                     .wake_member = ring,
@@ -239,6 +243,7 @@ void daemon_start(struct sim_daemon *daemon)
     struct consensus *consensus = NULL;
     if (daemon->disk)
         consensus = open_consensus(daemon, &settings);
+    daemon->consensus = consensus;
     daemon->node = node_create(&settings, effects, consensus);
     daemon_wake(daemon);
     wires_wake();

@@ -26,6 +26,7 @@ static struct fault_plan {
     bool has_bad_newcomers;
     bool is_gentle; /* no fault may cost a member */
     bool has_lost_a_node;
+    int nodes_gone; /* for good */
     uint64_t kinds; /* a bit for each that this seed uses: a few kinds at a time meet more often */
     uint64_t long_one_in, planned_in_six; /* how many faults last long, and how many are planned changes */
     enum cue awaited;                     /* the next fault strikes just after this */
@@ -110,6 +111,8 @@ static void partition(struct sim_fault *fault)
     if (2 * __builtin_popcount(side & ((1U << sim.setup.voters) - 1)) > sim.setup.voters)
         side = ~side;
     for (int i = 0; i < sim.setup.daemons; i++) {
+        if (!(side >> i & 1) && sim.setup.replace_after_ms) /* the voters may be on either side */
+            disturb(fault, &sim.daemons[i], BRIEF_MS);
         if (!(side >> i & 1))
             continue;
         TRACE("%s is cut off%s%s", sim.daemons[i].process.name, ways & INWARD ? ", hears nothing" : "",
@@ -127,8 +130,9 @@ static void partition(struct sim_fault *fault)
 /* Without a quorum nobody is judged, however long that lasts. */
 static void cut_everything(struct sim_fault *fault)
 {
+    bool keeps_no_quorum = sim.setup.voters > 1 && !sim.setup.replace_after_ms;
     for (int i = 0; i < sim.setup.daemons; i++) {
-        disturb(fault, &sim.daemons[i], sim.setup.voters > 1 ? LONG_MS : BRIEF_MS);
+        disturb(fault, &sim.daemons[i], keeps_no_quorum ? LONG_MS : BRIEF_MS);
         for (int j = 0; j < sim.setup.daemons; j++)
             cut(fault, &sim.daemons[i], &sim.daemons[j]);
     }
@@ -150,7 +154,7 @@ static void restart_daemon(struct sim_fault *fault)
 static void restart_voters(struct sim_fault *fault)
 {
     for (int i = 0; i < sim.setup.voters; i++)
-        crash(fault, &sim.daemons[i], LONG_MS);
+        crash(fault, &sim.daemons[i], sim.setup.replace_after_ms ? RESTART_GRACE_MS - REST_MS : LONG_MS);
 }
 
 static void pause_daemon(struct sim_fault *fault)
@@ -170,9 +174,26 @@ static void fill_disk(struct sim_fault *fault)
     raise_counter(fault, &fault->daemon->disk_fills);
 }
 
+/* Where voters are replaced, any number may be lost, but each only once the cluster is mended. */
+static bool await_room_for_a_loss(void)
+{
+    while (plan.active > 0 && world_turn(UINT64_MAX))
+        continue;
+    bool has_room = voters_await_mended() >= 3;
+    totals.replaceable_losses += has_room;
+    return has_room;
+}
+
 static void wipe_voter(struct sim_fault *fault)
 {
     struct sim_daemon *daemon = fault->daemon;
+    if (sim.setup.replace_after_ms) {
+        if (await_room_for_a_loss() && daemon->node) {
+            restart_daemon(fault);
+            memory_disk_wipe(daemon->disk);
+        }
+        return;
+    }
     if (!daemon->disk || !daemon->node || sim.setup.voters == 1 || plan.has_lost_a_node)
         return;
     plan.has_lost_a_node = true;
@@ -184,6 +205,10 @@ static void wipe_voter(struct sim_fault *fault)
 static void lose_node(struct sim_fault *fault)
 {
     struct sim_daemon *daemon = fault->daemon;
+    /* An empty daemon finds the cluster only through an initial voter, so one of those must stay. */
+    bool can_stay_away = !plan.has_lost_a_node;
+    if (sim.setup.replace_after_ms)
+        can_stay_away = plan.nodes_gone + 1 < sim.setup.voters && random_one_in(2) && await_room_for_a_loss();
     if (!daemon->node)
         return;
     daemon->process.host_is_off = true;
@@ -194,9 +219,10 @@ static void lose_node(struct sim_fault *fault)
         if (sim.workers[id].home == daemon)
             worker_kill(&sim.workers[id]);
     bool is_dispensable = sim.setup.min_size == 1 && (!daemon->disk || sim.setup.voters > 1);
-    if (is_dispensable && !plan.has_lost_a_node && random_one_in(2)) {
+    if (is_dispensable && can_stay_away && (sim.setup.replace_after_ms || random_one_in(2))) {
         TRACE("%s will never return", daemon->process.name);
         plan.has_lost_a_node = true;
+        plan.nodes_gone++;
         fault->crashed = 0;
     }
 }
@@ -399,9 +425,12 @@ static bool is_possible(const struct sim_fault_kind *kind)
 static const struct sim_fault_kind *draw_kind(void)
 {
     bool is_planned = random_between(1, 6) <= plan.planned_in_six;
+    bool favours_losses = sim.setup.replace_after_ms && random_one_in(6);
     for (;;) {
         uint64_t index = random_between(0, sizeof kinds / sizeof *kinds - 1);
         const struct sim_fault_kind *kind = &kinds[index];
+        if (favours_losses && (kind->start == wipe_voter || kind->start == lose_node) && is_possible(kind))
+            return kind;
         if ((kind->nature == PLANNED) != is_planned)
             continue;
         /* A kind that the seed does not use is still drawn now and then. */

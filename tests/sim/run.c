@@ -26,6 +26,8 @@ void run_start(const struct sim_setup *setup)
                  .rebuild_timeout_ms = timeout_ms, .buddies = setup->buddies);
     TRACE("%d voters among %d daemons, min_size %" PRIu32 ", timeouts of %" PRIu32 " ms", setup->voters,
           setup->daemons, setup->min_size, timeout_ms);
+    if (setup->replace_after_ms)
+        TRACE("voters are replaced after %" PRIu32 " ms", setup->replace_after_ms);
     TRACE("unit %" PRIu32 ", max_size %" PRIu32 ", layout %" PRIu64 ", commits of kind %d, %zu splits%s",
           setup->unit, setup->max_size, setup->state, setup->commits, setup->split_count,
           setup->buddies ? ", buddies" : "");
@@ -126,6 +128,8 @@ void run_to_the_end(void)
     REQUIRE(!sim.replacement.old, "no progress: a voter cannot be replaced");
     REQUIRE(!group_must_end(), "no progress: the group outlives its members");
     REQUIRE(ledger.epoch > 0 || sim.setup.impatient, "no progress: the group never formed");
+    if (sim.setup.replace_after_ms)
+        voters_await_mended();
 }
 
 void run_free(void)

@@ -52,5 +52,7 @@ struct sim_setup setup_draw(bool is_gentle)
     setup.disk_us = random_between(50, random_one_in(2) ? MS : 20 * MS);
     setup.compute_us = random_between(20 * MS, 150 * MS);
     setup.sets_steps = setup.has_non_step_rounds && setup.commits == ALL_VOTED && random_one_in(2);
+    if (setup.voters > 1 && random_one_in(4))
+        setup.replace_after_ms = (uint32_t)random_between(SILENCE_MS / 4, SILENCE_MS);
     return setup;
 }

@@ -33,7 +33,8 @@ enum sim_commits { ALL_VOTED, ALL_LOCAL, MIXED_BY_ROUND, MIXED_BY_MEMBER };
 
 /* The cluster and the job that a run starts from. */
 struct sim_setup {
-    int voters, daemons; /* the voters are the first daemons */
+    int voters, daemons;       /* the voters are the first daemons */
+    uint32_t replace_after_ms; /* the daemons' setting. With it, all have disks and the voters change */
     int founders;
     int homes[FOUNDERS_MAX];           /* each founder's daemon */
     uint32_t min_size, max_size, unit; /* the job's options */
@@ -60,9 +61,10 @@ struct sim_setup {
 struct sim_daemon {
     struct wire_process process; /* first, so that an end leads to its daemon */
     int index;
-    struct node *node; /* NULL while the daemon is down */
+    struct node *node;           /* NULL while the daemon is down */
+    struct consensus *consensus; /* the node's, if it has a disk */
     bool leads;
-    struct memory_disk *disk; /* only on a voter */
+    struct memory_disk *disk; /* only on one that can be a voter */
     int disk_stalls, disk_fills;
     struct timer settle, disk_write, dial;
     bool wanted[DAEMONS_MAX];
@@ -197,7 +199,8 @@ struct worker {
     X(reconnects) X(restores) X(replacements) X(graceful_views) X(keeps) X(shrinks) X(grows) \
     X(subgroup_keeps) X(subgroup_shrinks) X(shrunk) X(evicted) X(drained) X(disbanded) X(refused_orders) \
     X(admissions) X(ranks_kept) X(spares_reborn) X(syncs) X(broken_syncs) X(waits) X(failed_groups) X(finished) X(events) \
-    X(unproven) X(gpu_refusals) X(rests) X(seconds) X(reservations) X(buddy_views) X(lost_copies)
+    X(unproven) X(gpu_refusals) X(rests) X(seconds) X(reservations) X(buddy_views) X(lost_copies) \
+    X(replaceable_losses)
 // clang-format on
 
 struct totals {
@@ -387,5 +390,8 @@ void copies_see_outcome(struct worker *worker, bool committed);
 
 /* False if there is none of this name. */
 bool scenario_run(const char *name);
+
+/* voters.c: runs until the daemons have replaced what voters they can. Returns how many there are. */
+size_t voters_await_mended(void);
 
 #endif
