@@ -163,10 +163,9 @@ void bootstrap_on_inquiry(struct replica *replica, struct incoming_message incom
 static void notice_lost_state(struct replica *replica)
 {
     if (replica->replace_after_ms > 0) {
-        replica_notice_once(
-            replica, NOTICE_NOT_YET_A_VOTER,
-            "voter %s has lost its state, so it does not vote until the coordinator adds it again",
-            replica->node);
+        replica_notice_once(replica, NOTICE_NOT_YET_A_VOTER,
+                            "voter %s has lost its state, and votes again once the coordinator adds it",
+                            replica->node);
         return;
     }
     replica_notice_once(replica, NOTICE_LOST_STATE,

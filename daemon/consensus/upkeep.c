@@ -19,9 +19,12 @@
 #include "daemon/consensus/internal.h"
 #include "proto/text.h"
 
+enum { CATCH_UP_MS_MAX = 50000 };
+
+/* For how many times replace_after_ms a candidate that has failed is passed over. */
 enum {
-    CATCH_UP_MS_MAX = 50000,
-    SHUNNED_PERIODS = 10, /* of replace_after_ms, from the latest failure of a candidate */
+    SILENT_PERIODS = 2, /* it has probably just been lost, and may be back soon */
+    UNFIT_PERIODS = 10, /* another try would probably end the same way */
 };
 
 __attribute__((format(printf, 3, 4))) static void tell(struct replica *replica, bool is_trouble,
@@ -61,7 +64,7 @@ static bool is_lost(struct replica *replica, const Store__Server *server, uint64
 
 /* Candidates. */
 
-static void shun(struct replica *replica, const char *name, const char *why)
+static void shun(struct replica *replica, const char *name, uint64_t periods, const char *why)
 {
     struct voter_upkeep *upkeep = &replica->upkeep;
     struct voters *shunned = &upkeep->shunned;
@@ -70,7 +73,8 @@ static void shun(struct replica *replica, const char *name, const char *why)
         memmove(shunned->list, shunned->list + 1, shunned->count * sizeof *shunned->list);
     }
     snprintf(shunned->list[shunned->count++].name, sizeof shunned->list->name, "%s", name);
-    upkeep->shunned_until_ms = replica->now_ms + SHUNNED_PERIODS * (uint64_t)replica->replace_after_ms;
+    upkeep->shunned_until_ms =
+        MAX(upkeep->shunned_until_ms, replica->now_ms + periods * replica->replace_after_ms);
     tell(replica, true, "node %s cannot become a voter for now: %s", name, why);
 }
 
@@ -90,7 +94,7 @@ void upkeep_on_introduction(struct replica *replica, struct incoming_message inc
     if (strcmp(incoming.node, upkeep->candidate.voter.name) != 0)
         return;
     if (envelope->cluster != 0 && envelope->cluster != replica->journal.identity->cluster) {
-        shun(replica, incoming.node, "it has the state of another cluster");
+        shun(replica, incoming.node, UNFIT_PERIODS, "it has the state of another cluster");
         upkeep->candidate = (struct upkeep_candidate){0};
     } else {
         upkeep->candidate.id = envelope->sender;
@@ -130,9 +134,9 @@ static bool settle_standby(struct replica *replica, const Store__Server *standby
     }
     if (is_wanted) {
         if (is_lost(replica, standby, since_ms))
-            shun(replica, standby->name, "it does not answer at the address where it listens");
+            shun(replica, standby->name, UNFIT_PERIODS, "it does not answer at the address where it listens");
         else if (replica->now_ms >= since_ms + CATCH_UP_MS_MAX)
-            shun(replica, standby->name, "it does not catch up with the log");
+            shun(replica, standby->name, UNFIT_PERIODS, "it does not catch up with the log");
         else
             return false;
     }
@@ -154,8 +158,10 @@ static bool add_candidate(struct replica *replica)
         standby.standby = true;
         replica->upkeep.standby_since_ms = replica->now_ms;
         membership_propose(replica, NULL, &standby);
+    } else if (candidate->id != 0) {
+        shun(replica, candidate->voter.name, UNFIT_PERIODS, "it has a voter's id");
     } else {
-        shun(replica, candidate->voter.name, candidate->id ? "it has a voter's id" : "it does not answer");
+        shun(replica, candidate->voter.name, SILENT_PERIODS, "it does not answer");
     }
     *candidate = (struct upkeep_candidate){0};
     return is_new;
