@@ -36,6 +36,9 @@ static void expect_voters(const char *letters)
     RUN_UNTIL(voters_are(letters));
     run_for(4 * REPLACE_AFTER_MS);
     ck_assert_msg(voters_are(letters), "the voters did not stay %s", letters);
+    struct voters settled = *leader()->consensus->voters(leader()->consensus);
+    run_for(REPLACE_AFTER_MS);
+    ck_assert(voters_equal(&settled, leader()->consensus->voters(leader()->consensus)));
     commit(2);
 }
 
