@@ -19,7 +19,10 @@
 #include "daemon/consensus/internal.h"
 #include "proto/text.h"
 
-enum { CATCH_UP_MS_MAX = 50000 };
+enum {
+    CATCH_UP_MS_MAX = 50000,
+    DIAL_ELECTION_TIMEOUTS = 4, /* a dial from before a standby came back may have to time out first */
+};
 
 /* For how many times replace_after_ms a candidate that has failed is passed over. */
 enum {
@@ -133,7 +136,7 @@ static bool settle_standby(struct replica *replica, const Store__Server *standby
         return true;
     }
     if (is_wanted) {
-        if (is_lost(replica, standby, since_ms))
+        if (is_lost(replica, standby, since_ms + DIAL_ELECTION_TIMEOUTS * replica->election_ms))
             shun(replica, standby->name, UNFIT_PERIODS, "it does not answer at the address where it listens");
         else if (replica->now_ms >= since_ms + CATCH_UP_MS_MAX)
             shun(replica, standby->name, UNFIT_PERIODS, "it does not catch up with the log");
