@@ -16,6 +16,12 @@ static const struct rule_traits traits_by_rule[] = {
 
     [RG__RULE__RULE_NODE_LOST] = {.name = "node_lost", .source = RULE_FROM_COORDINATOR, .is_silence = true},
     [RG__RULE__RULE_HUNG] = {.name = "hung", .source = RULE_FROM_COORDINATOR, .is_stuck = true},
+    [RG__RULE__RULE_UNREACHABLE] = {.name = "unreachable",
+                                    .source = RULE_FROM_COORDINATOR,
+                                    .blames_the_link = true},
+    [RG__RULE__RULE_DEGRADED] = {.name = "degraded",
+                                 .source = RULE_FROM_COORDINATOR,
+                                 .blames_the_link = true},
 
     [RG__RULE__RULE_REBUILD_TIMEOUT] = {.name = "rebuild_timeout",
                                         .source = RULE_FROM_PLANNER,

@@ -40,6 +40,8 @@ struct rule_traits {
     /* The process is on its way out, or may have an error to report, so "regroup run" gives it time to exit.
      */
     bool gets_grace;
+    /* The fault is in the network of the member's node, so a newcomer from that node would do no better. */
+    bool blames_the_link;
 };
 
 /* A rule of a later version has the name "unknown", and none of the traits. */

@@ -8,6 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "daemon/core/link_quality.h"
 #include "proto/bounds.h"
 
 /* One node. It outlasts the node's link. */
@@ -20,6 +21,10 @@ struct known_node {
     bool was_reset;                      /* its host ended that link, so the host was up */
     uint64_t attached_term;              /* to which its agent has attached over this link; 0 if none */
     uint32_t state_version;              /* as of its latest link; 0 for this node itself */
+    uint64_t boot;                       /* likewise */
+    struct link_quality quality;         /* of its links to this node */
+    bool has_bad_links;                  /* as it says in its heartbeats */
+    char degraded[LINK_FAULT_BYTES_MAX]; /* what is wrong with its link, and not with the others'; or empty */
 };
 
 /* A zeroed table is empty. */

@@ -22,6 +22,7 @@
 #include "daemon/io/log_sink.h"
 #include "daemon/io/memory.h"
 #include "daemon/io/peer/links.h"
+#include "daemon/io/peer/prober.h"
 #include "daemon/io/state_dir.h"
 #include "daemon/io/systemd.h"
 
@@ -45,6 +46,7 @@ struct daemon_server {
     struct client_connections connections;
     struct disk *disk;           /* NULL on a daemon that can never be a voter */
     struct peer_links *links;    /* NULL until there can be a peer, since setting up TLS takes 2 MiB */
+    struct prober *prober;       /* NULL until the first probe */
     struct gpu_watch *gpu_watch; /* NULL unless watch_gpus is set */
     struct http_server *http;    /* NULL unless metrics_listen is set */
     struct node *node;           /* the core */
@@ -89,6 +91,25 @@ static void send_on_link(void *link, const Rg__PeerMessage *message)
 static void close_link(void *link)
 {
     link_close(link);
+}
+
+static struct link_counters read_link_counters(void *link)
+{
+    return link_read_counters(link);
+}
+
+static void on_probed(void *context, const Rg__Probe *answer)
+{
+    struct daemon_server *server = context;
+    node_probed(server->node, answer);
+}
+
+static void probe(void *context, const char *own_host, const Rg__Probe *order, uint32_t timeout_ms)
+{
+    struct daemon_server *server = context;
+    if (!server->prober)
+        server->prober = prober_open(&server->loop, on_probed, server);
+    prober_start(server->prober, own_host, order, timeout_ms);
 }
 
 /* The links' events, for the core. */
@@ -233,6 +254,8 @@ static void close_all(struct daemon_server *server)
         http_close(server->http);
     if (server->gpu_watch)
         gpu_watch_stop(server->gpu_watch);
+    if (server->prober)
+        prober_close(server->prober);
     if (server->links)
         links_close(server->links);
     connections_close_all(&server->connections);
@@ -378,6 +401,8 @@ static bool open_core(struct daemon_server *server, const struct config *config,
         .dial = dial,
         .send = send_on_link,
         .close = close_link,
+        .read_counters = read_link_counters,
+        .probe = probe,
         .event = on_event,
         .notice = on_notice,
         .halt = halt,

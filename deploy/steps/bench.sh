@@ -17,6 +17,11 @@ bench_checkpoints() {
     run_script "$torch/bin/python" tests/bench/checkpoints.py "$@"
 }
 
+bench_links() {
+    build_for_tests >&2
+    run_script "$venv/bin/python" tests/bench/links.py "$@"
+}
+
 # Only the table goes to the standard output.
 bench_peers() {
     {
@@ -34,6 +39,7 @@ bench() {
     quick) bench_peers --cases kill --trials 7 "${@:2}" ;;
     torch) bench_torch "${@:2}" ;;
     checkpoints) bench_checkpoints "${@:2}" ;;
+    links) bench_links "${@:2}" ;;
     *) usage >&2; exit 2 ;;
     esac
 }

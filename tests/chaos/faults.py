@@ -190,6 +190,22 @@ def lose_packets(scene, random):
     )
 
 
+def cut_link_for_long(scene, random):
+    """For long enough that probes find it, unless it leads to the coordinator."""
+    one = pick_node(scene, random)
+    pair = [one, pick_node(scene, random, [one])]
+    links = random.choice([links_from(pair, pair), links_from(pair[:1], pair[1:])])
+    yield from drop(scene, "cut_link", links, 100, SILENCE * random.uniform(3, 6))
+
+
+def flap(scene, random):
+    node = [pick_node(scene, random)]
+    links = links_from(node, scene.testbed.nodes) + links_from(scene.testbed.nodes, node)
+    for _ in range(random.randint(4, 6)):
+        yield from drop(scene, "partition", links, 100, SILENCE * random.uniform(0.3, 0.45))
+        yield from wait(SILENCE * random.uniform(0.3, 0.6))
+
+
 def command(scene, *words):
     """Returns its exit status."""
     process = scene.testbed.start_on_witness("regroup", *words)
@@ -200,10 +216,10 @@ def command(scene, *words):
 
 
 def drain_node(scene, random):
-    seconds = random.uniform(0, 1.5)
+    seconds, haste = random.uniform(0, 1.5), random.choice([[], [], ["--now"]])
     if node := pick_node(scene, random, scene.busy_drains):
         with holding(scene.busy_drains, node), recorded(scene, "drain_node", node=node.name):
-            yield from command(scene, "drain", node.name)
+            yield from command(scene, "drain", node.name, *haste)
             yield from wait(seconds)
             while (yield from command(scene, "undrain", node.name)):
                 yield from wait(0.1)
@@ -221,9 +237,12 @@ HARSH = {
     cut_one_way: 4,
     cut_link: 3,
     lose_packets: 4,
+    cut_link_for_long: 1.5,
+    flap: 0.7,
     drain_node: 5,
 }
-GENTLE = {fault: weight for fault, weight in HARSH.items() if fault not in (kill_member, crash_node)}
+NEVER_GENTLE = (kill_member, crash_node, cut_link_for_long, flap)
+GENTLE = {fault: weight for fault, weight in HARSH.items() if fault not in NEVER_GENTLE}
 # Trouble with a node holds up every job, which leaves fewer steps for the other faults to land in.
 ON_MEMBERS = {kill_member: 30, pause_member: 10, hang_member: 10, drain_node: 3}
 MOODS = [GENTLE] + 2 * [ON_MEMBERS] + 4 * [HARSH]

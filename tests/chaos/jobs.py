@@ -94,10 +94,11 @@ class Member(Process):
             lines = file.read().split(b"\n")[:-1]
         return json.loads(lines[-1]) if lines else {}
 
-    def has_stepped_with_all(self, since):
+    def size_of_step_since(self, since):
+        """0 unless its latest record is of a step that began since then, and committed."""
         last = self.latest_record()
         is_commit = last.get("kind") == "step" and last["result"] == "REGROUP_OK"
-        return is_commit and last["size"] == self.job.kind.size and last["began"] > since
+        return last["size"] if is_commit and last["began"] > since else 0
 
 
 class Job:
@@ -112,6 +113,7 @@ class Job:
         self.folder.mkdir()
         self.finish_path = self.folder / "finish"
         self.is_over = False
+        self.holds_a_node = False  # whose newcomers it does without, for up to minutes
         self.started = 0
         self.slots = []
         self.journal.write("founded", group=name, size=kind.size, min_size=kind.min_size)
@@ -142,8 +144,11 @@ class Job:
             if self.wants_newcomers() and member.ended and time.time() > member.ended + RESPAWN_PAUSE:
                 self.slots[slot] = self.start(slot)
 
+    def has_stepped(self, since):
+        return any(member.size_of_step_since(since) for member in self.living())
+
     def is_well(self, since):
-        stepping = sum(member.has_stepped_with_all(since) for member in self.living())
+        stepping = sum(member.size_of_step_since(since) == self.kind.size for member in self.living())
         return stepping == self.kind.size and not self.finish_path.exists()
 
 
@@ -167,8 +172,16 @@ class Launcher:
 
     def see_events(self, events):
         over = {event["group"] for event in events if event["kind"] in ("failed", "ended")}
+        holding = {event["group"] for event in events if event.get("rule") in ("unreachable", "degraded")}
         for job in self.jobs:
             job.is_over |= job.name in over
+            job.holds_a_node |= job.name in holding
+
+    def finish_those_that_hold_a_node(self, since):
+        """Once they have shown that they go on without it."""
+        for job in self.jobs:
+            if job.holds_a_node and not job.finish_path.exists() and job.has_stepped(since):
+                job.finish()
 
     def replace_those_over(self):
         self.ending += [job for job in self.jobs if job.is_over]

@@ -73,6 +73,7 @@ class Weather:
         self.journal.write("healed")
 
         def unwell():
+            self.launcher.finish_those_that_hold_a_node(healed)
             self.launcher.replace_those_over()
             return [job.name for job in self.launcher.jobs if not job.is_well(healed)]
 

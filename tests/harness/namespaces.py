@@ -1,12 +1,15 @@
 """A network and disks of a test's own. Each namespace is anonymous and held by a process that ends with
 its input, so nothing is left even if the test is killed."""
 
+import contextlib
 import ctypes
 import errno
 import functools
 import os
 import shutil
 import subprocess
+import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -62,6 +65,16 @@ class Host(Namespace):
         )
         self.ip(f"address add {self.address}/24 dev {INTERFACE}", f"link set {INTERFACE} up")
 
+    def drop(self, match, verdict="drop"):
+        """Adds a rule of nftables for the packets that come in."""
+        rules = "add table inet faults\nadd chain inet faults input { type filter hook input priority 0; }\n"
+        self.run(
+            "nft", "-f", "-", text=f"{rules}add rule inet faults input iifname {INTERFACE} {match} {verdict}"
+        )
+
+    def drop_nothing(self):
+        self.run("nft", "flush", "ruleset")
+
     def listening_addresses(self, pid):
         sockets = self.run("ss", "--listening", "--tcp", "--numeric", "--processes").splitlines()
         return {line.split()[3].rpartition(":")[0] for line in sockets if f"pid={pid}," in line}
@@ -84,6 +97,34 @@ class Network:
 
     def heal(self):
         self.switch.ip(*(f"link set {host.port} master main" for host in self.hosts))
+
+    @contextlib.contextmanager
+    def flapping(self, host):
+        """Down for a second, and up for as long."""
+        over = threading.Event()
+
+        def flap():
+            while not over.is_set():
+                self.unplug(host)
+                over.wait(1)
+                self.heal()
+                over.wait(1)
+
+        thread = threading.Thread(target=flap)
+        thread.start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()
+
+    def spoil_every_link(self, lab, loss, jitter_ms):
+        """Puts a program in the bridge's place, since not every kernel has netem."""
+        ports = [host.port for host in self.hosts]
+        command = [sys.executable, Path(__file__).with_name("bad_switch.py"), loss, jitter_ms, *ports]
+        switch = lab.spawn(["nsenter", "--net", "--target", self.switch.pid, *command])
+        assert switch.line() == "ready", switch.log()
+        self.unplug(*self.hosts)
 
 
 class SmallDisk:

@@ -156,7 +156,8 @@ static void fetch(struct worker *worker)
 
 static void finish(struct worker *worker)
 {
-    if (target_of(worker)->joined != target_of(worker)->members)
+    if (target_of(worker)->joined != target_of(worker)->members ||
+        !paths_are_whole(worker, target_of(worker)->members))
         return;
     slot_of(worker)->held = target_of(worker);
     build_slots_from(worker, worker->builder.slot + 1);

@@ -57,7 +57,11 @@ static bool is_deserved(const struct ledger_member *entry, Rg__Rule rule, const 
     case RG__RULE__RULE_REBUILD_TIMEOUT:
         return sim.setup.impatient;
     case RG__RULE__RULE_NODE_LOST:
-        return worker->home->may_be_lost;
+        return worker->home->may_be_lost || (worker->home->was_down_for_long && *view->cause);
+    case RG__RULE__RULE_UNREACHABLE:
+        return worker->home->may_be_unreachable || worker->home->may_be_lost;
+    case RG__RULE__RULE_DEGRADED:
+        return worker->home->may_be_degraded;
     case RG__RULE__RULE_SHRUNK:
     case RG__RULE__RULE_EVICTED:
         return planned_changes_removing(rule) >> entry->id & 1;
@@ -86,6 +90,10 @@ static void count_departure(Rg__Rule rule)
         totals.disbanded++;
     else if (rule == RG__RULE__RULE_UNPROVEN)
         totals.unproven++;
+    else if (rule == RG__RULE__RULE_UNREACHABLE)
+        totals.unreachable++;
+    else if (rule == RG__RULE__RULE_DEGRADED)
+        totals.degraded++;
     else if (rule != RG__RULE__RULE_LEFT && rule != RG__RULE__RULE_ENDED)
         totals.exclusions++;
 }
@@ -111,6 +119,11 @@ static void check_departure(const Rg__Departure *departure, const Rg__View *view
                 (!view->awaits_newcomers && next->size >= sim.setup.min_size),
             "the planned removal of %s leaves too few", name);
     count_departure(rule);
+    struct sim_daemon *home = entry->worker->home;
+    if (rule_traits(rule)->blames_the_link && home->link_loss_epoch != view->epoch) {
+        home->link_loss_epoch = view->epoch;
+        home->link_losses++;
+    }
 }
 
 static bool has_fixed_size(void)
@@ -255,7 +268,7 @@ static void check_failure_and_waiting(const Rg__View *view, const struct ledger_
 {
     const struct ledger_view *before = &ledger.views[ledger.epoch];
     unsigned silent = departed_by(view, RG__RULE__RULE_SILENT) | departed_by(view, RG__RULE__RULE_NODE_LOST);
-    bool stops = (*view->failure && !view->failure_is_final) || view->awaits_newcomers;
+    bool stops = (*view->failure || view->awaits_newcomers) && !view->failure_is_final;
     bool could_go_on = ledger_can_go_on(next, next->members);
     bool can_replace = sim.setup.state != LAYOUT_UNPROTECTED && ledger_holds_state(next, next->members);
     REQUIRE(!stops || could_go_on || can_replace || !ledger_can_go_on(before, next->members | silent) ||

@@ -92,6 +92,13 @@ static void send_peer(void *link, const Rg__PeerMessage *message)
     wire_send(link, &message->base);
 }
 
+static struct link_counters read_counters(void *link)
+{
+    const struct wire_end *end = link;
+    return (struct link_counters){
+        .sent = end->sent, .resent = end->resent, .is_blocked = *end->blocks || *end->other->blocks};
+}
+
 static struct page *map_page(void *connection, bool is_returning, const char **fault)
 {
     return &worker_behind(connection)->page;
@@ -171,6 +178,7 @@ void daemon_init(struct sim_daemon *daemon, int index)
         daemon->disk = memory_disk_create(false);
     daemon->settle = (struct timer){.fire = settle, .context = daemon};
     daemon->disk_write = (struct timer){.fire = end_disk_write, .context = daemon};
+    daemon->probe.timer = (struct timer){.fire = probes_finish, .context = daemon};
     daemon->dial = (struct timer){.fire = network_redial, .context = daemon};
 }
 
@@ -236,6 +244,8 @@ void daemon_start(struct sim_daemon *daemon)
         .dial = network_dial,
         .send = send_peer,
         .close = close_end,
+        .read_counters = read_counters,
+        .probe = probes_start,
         .event = on_event,
         .notice = on_notice,
     };
@@ -258,6 +268,7 @@ void daemon_crash(struct sim_daemon *daemon)
     daemon->node = NULL;
     daemon->leads = false;
     timer_stop(&daemon->disk_write);
+    probes_drop(daemon);
     if (daemon->disk)
         memory_disk_crash(daemon->disk, random_bits());
 }

@@ -7,10 +7,14 @@ enum {
     BRIEF_MS = SILENCE_MS * 3 / 10, /* an outage that must cost no member */
     LONG_MS = SILENCE_MS * 5 / 2,
     REST_MS = SILENCE_MS * 6 / 10, /* from the end of an outage until it counts no more */
+    LASTING_MS = SILENCE_MS * 8,   /* a bad link, for long enough to be found */
+    FLAPPING_OUTAGES = 4,
 };
 
 struct sim_fault {
     struct timer end;
+    struct timer flap;
+    bool is_down; /* a link that flaps */
     uint64_t duration_us;
     struct sim_daemon *daemon, *other;
     struct worker *worker;
@@ -51,6 +55,7 @@ static void heal(void *context)
     struct sim_fault *fault = context;
     TRACE("FAULT %d ends", (int)(fault - plan.faults));
     plan.active--;
+    timer_stop(&fault->flap);
     for (size_t i = 0; i < fault->counter_count; i++)
         --*fault->counters[i];
     for (int i = 0; i < sim.setup.daemons; i++) {
@@ -59,7 +64,7 @@ static void heal(void *context)
         daemon_wake(&sim.daemons[i]);
     }
     if (fault->undrains)
-        operator_drain(fault->other, fault->daemon, true);
+        operator_drain(fault->other, fault->daemon, false, true);
     wires_wake();
     workers_wake();
 }
@@ -78,6 +83,9 @@ static void disturb(const struct sim_fault *fault, struct sim_daemon *daemon, ui
 {
     if (is_too_much(fault, harmless_ms, &plan.rested_us[daemon->index]))
         daemon->may_be_lost = true;
+    daemon->outages++;
+    if (daemon->outages >= FLAPPING_OUTAGES)
+        daemon->may_be_degraded = true;
 }
 
 static void cut(struct sim_fault *fault, const struct sim_daemon *from, struct sim_daemon *to)
@@ -138,8 +146,61 @@ static void cut_everything(struct sim_fault *fault)
     }
 }
 
+/* Between the members of two nodes, or of one and all others. The daemons still reach the voters. */
+static void cut_paths(struct sim_fault *fault)
+{
+    fault->daemon = fault->worker->home;
+    fault->duration_us = random_between(0, LASTING_MS * MS);
+    bool cuts_all = random_one_in(3);
+    const struct sim_daemon *chosen = sim.workers[random_between(0, sim.worker_count - 1)].home;
+    for (struct sim_daemon *other = sim.daemons; other < sim.daemons + sim.setup.daemons; other++) {
+        if (other == fault->daemon || (!cuts_all && other != chosen))
+            continue;
+        TRACE("the path between %s and %s is cut", fault->daemon->process.name, other->process.name);
+        raise_counter(fault, &fault->daemon->path_cuts[other->index]);
+        raise_counter(fault, &other->path_cuts[fault->daemon->index]);
+        other->may_be_unreachable = true;
+    }
+    fault->daemon->may_be_unreachable = true;
+    sim.backend_errors++;
+}
+
+static void flap_once(void *context)
+{
+    struct sim_fault *fault = context;
+    fault->is_down = !fault->is_down;
+    while (fault->counter_count > 0)
+        --*fault->counters[--fault->counter_count];
+    for (struct sim_daemon *other = sim.daemons; other < sim.daemons + sim.setup.daemons; other++) {
+        if (other == fault->daemon || !fault->is_down)
+            continue;
+        cut(fault, fault->daemon, other);
+        cut(fault, other, fault->daemon);
+    }
+    timer_within(&fault->flap, random_between(BRIEF_MS * MS / 2, 2 * BRIEF_MS * MS));
+    wires_wake();
+}
+
+static void flap_link(struct sim_fault *fault)
+{
+    fault->duration_us = random_between(0, LASTING_MS * MS);
+    fault->flap = (struct timer){.fire = flap_once, .context = fault};
+    disturb(fault, fault->daemon, 0);
+    fault->daemon->may_be_degraded = true;
+    flap_once(fault);
+}
+
+static void lose_packets(struct sim_fault *fault)
+{
+    fault->duration_us = random_between(0, LASTING_MS * MS);
+    fault->daemon->may_be_degraded = true;
+    raise_counter(fault, &fault->daemon->process.losses);
+}
+
 static void crash(struct sim_fault *fault, struct sim_daemon *daemon, uint64_t harmless_ms)
 {
+    if (fault->duration_us > BRIEF_MS * MS)
+        daemon->was_down_for_long = true;
     disturb(fault, daemon, harmless_ms);
     if (daemon->node)
         fault->crashed |= 1U << daemon->index;
@@ -361,7 +422,7 @@ static void drain(struct sim_fault *fault)
 {
     fault->daemon = fault->worker->home;
     fault->undrains = !random_one_in(4);
-    operator_drain(fault->other, fault->daemon, false);
+    operator_drain(fault->other, fault->daemon, random_one_in(4), false);
 }
 
 static const struct sim_fault_kind {
@@ -375,6 +436,9 @@ static const struct sim_fault_kind {
     {.name = "links are reset", .start = reset_links, .target = PAIR, .nature = PASSING, .weight = 3},
     {.name = "a partition", .start = partition, .target = CLUSTER, .nature = PASSING, .weight = 4},
     {.name = "every link stalls", .start = cut_everything, .target = CLUSTER, .nature = PASSING, .weight = 1},
+    {.name = "paths are cut at", .start = cut_paths, .target = WORKER, .nature = FATAL, .weight = 2},
+    {.name = "a link flaps", .start = flap_link, .target = DAEMON, .nature = FATAL, .weight = 1},
+    {.name = "a node loses packets", .start = lose_packets, .target = DAEMON, .nature = FATAL, .weight = 1},
     {.name = "a daemon crashes", .start = restart_daemon, .target = DAEMON, .nature = PASSING, .weight = 5},
     {.name = "every voter crashes",
      .start = restart_voters,

@@ -51,6 +51,7 @@ static struct wire_end link_end(const struct wire_end_type *type, struct sim_dae
     return (struct wire_end){.type = type,
                              .process = &own->process,
                              .blocks = &own->cuts[other->index],
+                             .can_lose = true,
                              .latency_us = sim.setup.latency_us};
 }
 

@@ -79,8 +79,8 @@ static void send_command(struct wire_end *end)
         send_query(end, MESSAGE(Query, query, .body_case = RG__QUERY__BODY_EVICT, .evict = evict));
         return;
     }
-    Rg__DrainNode *drain =
-        MESSAGE(DrainNode, drain_node, .node = (char *)command->node->process.name, .undo = command->undo);
+    Rg__DrainNode *drain = MESSAGE(DrainNode, drain_node, .node = (char *)command->node->process.name,
+                                   .now = command->now, .undo = command->undo);
     send_query(end, MESSAGE(Query, query, .body_case = RG__QUERY__BODY_DRAIN, .drain = drain));
 }
 
@@ -128,7 +128,9 @@ void operator_evict(struct sim_daemon *through, uint32_t id, bool now)
     run_command(through, (struct sim_command){.id = id, .now = now});
 }
 
-void operator_drain(struct sim_daemon *through, const struct sim_daemon *node, bool undo)
+void operator_drain(struct sim_daemon *through, const struct sim_daemon *node, bool now, bool undo)
 {
-    run_command(through, (struct sim_command){.node = node, .undo = undo});
+    if (now)
+        sim.has_drained_at_once = true;
+    run_command(through, (struct sim_command){.node = node, .now = now, .undo = undo});
 }

@@ -124,7 +124,7 @@ bool planned_changes_any_is_urgent(void)
     for (struct ledger_request *request = ledger.requests; request < REQUESTS_END; request++)
         if (request->is_stored && request->now && pending_of(request))
             return true;
-    return false;
+    return sim.has_drained_at_once && ledger.lately_drained;
 }
 
 void planned_changes_see_view(const Rg__View *view)
@@ -154,7 +154,8 @@ static bool can_do_without(unsigned members)
 static bool is_usable_spare(const struct worker *worker)
 {
     bool is_drained = ledger.drained >> worker->home->index & 1;
-    return !is_drained && worker_is_running(worker) && worker->member.join.newcomer &&
+    bool is_held_for_long = worker->home->link_losses > 1; /* the second hold is as long as the run waits */
+    return !is_drained && !is_held_for_long && worker_is_running(worker) && worker->member.join.newcomer &&
            !member_view(&worker->member);
 }
 

@@ -304,7 +304,7 @@ static void lost_copy_ignored(void)
 static void drain_a_pair(void)
 {
     sim.is_calm = true;
-    operator_drain(c->home, a->home, false);
+    operator_drain(c->home, a->home, false, false);
     RUN_UNTIL(ledger.drained);
 }
 

@@ -69,8 +69,19 @@ struct sim_daemon {
     struct timer settle, disk_write, dial;
     bool wanted[DAEMONS_MAX];
     struct wire_end *dialled[DAEMONS_MAX];
-    int cuts[DAEMONS_MAX]; /* of the way to this daemon from each other one */
-    bool may_be_lost;      /* a fault has given the coordinator a reason */
+    int cuts[DAEMONS_MAX];      /* of the way to this daemon from each other one */
+    int path_cuts[DAEMONS_MAX]; /* of the way between the members here and those on each other daemon */
+    struct {
+        struct timer timer;
+        Rg__Probe *order; /* NULL unless one is under way */
+        uint64_t deadline_us;
+        unsigned port; /* a new one after each crash */
+    } probe;
+    bool may_be_lost, may_be_unreachable, may_be_degraded; /* a fault has given the coordinator a reason */
+    bool was_down_for_long; /* past silence_timeout, though perhaps not past restart_grace */
+    int outages;
+    uint32_t link_loss_epoch; /* of the latest view that excluded its members for their link */
+    int link_losses;          /* how many views have */
 };
 
 /* Where the application's thread is. */
@@ -200,6 +211,7 @@ struct worker {
     X(subgroup_keeps) X(subgroup_shrinks) X(shrunk) X(evicted) X(drained) X(disbanded) X(refused_orders) \
     X(admissions) X(ranks_kept) X(spares_reborn) X(syncs) X(broken_syncs) X(waits) X(failed_groups) X(finished) X(events) \
     X(unproven) X(gpu_refusals) X(rests) X(seconds) X(reservations) X(buddy_views) X(lost_copies) \
+    X(unreachable) X(degraded) X(probes) \
     X(replaceable_losses)
 // clang-format on
 
@@ -217,6 +229,7 @@ struct sim {
     int worker_count;
     struct sim_communicator communicators[COMMUNICATORS_MAX];
     size_t communicator_count;
+    bool has_drained_at_once;
     bool is_calm; /* nothing but planned changes has happened */
     struct wire_process admin;
     struct sim_command {
@@ -274,12 +287,21 @@ void operator_replace(struct sim_daemon *voter, uint64_t delay_us);
 
 /* Each is tried once, through this daemon, if it is up. */
 void operator_evict(struct sim_daemon *through, uint32_t id, bool now);
-void operator_drain(struct sim_daemon *through, const struct sim_daemon *node, bool undo);
+void operator_drain(struct sim_daemon *through, const struct sim_daemon *node, bool now, bool undo);
 
 /* network.c */
 
 void network_dial(void *context, const struct voters *voters);
 void network_redial(void *context);
+
+/* probes.c: the node's probe effect, and the members' own paths. */
+
+void probes_start(void *context, const char *own_host, const Rg__Probe *order, uint32_t timeout_ms);
+void probes_finish(void *context);
+void probes_drop(struct sim_daemon *daemon);
+
+/* Whether the worker's data gets to all of these, which are bits. */
+bool paths_are_whole(const struct worker *worker, unsigned peers);
 
 /* worker.c */
 

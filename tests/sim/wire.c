@@ -12,6 +12,8 @@
 /* A real dialler gives up on a host that does not answer. */
 enum { HANDSHAKE_MS = 1000 };
 
+enum { LOST_ONE_IN = 8, RESEND_MS = 60 };
+
 enum wire_packet_kind { PACKET_OPEN, PACKET_DATA, PACKET_CLOSE };
 
 struct wire_packet {
@@ -176,6 +178,12 @@ void wire_send(struct wire_end *end, const ProtobufCMessage *message)
     struct wire_packet *packet =
         send_packet(end->other, PACKET_DATA, protobuf_c_message_get_packed_size(message));
     protobuf_c_message_pack(message, packet->bytes);
+    end->sent++;
+    if (end->can_lose && (end->process->losses || end->other->process->losses) &&
+        random_one_in(LOST_ONE_IN)) {
+        end->resent++;
+        packet->due_us += RESEND_MS * MS;
+    }
 }
 
 void wire_close(struct wire_end *end)

@@ -20,7 +20,8 @@ struct wire_end_type {
 /* A process, as its connections see it. */
 struct wire_process {
     char name[8];
-    int pauses;       /* nothing reaches the process while this is above 0 */
+    int pauses; /* nothing reaches the process while this is above 0 */
+    int losses; /* some of what it sends to another daemon, or gets, is sent twice while this is above 0 */
     bool host_is_off; /* so nothing answers for the connections that it had */
 };
 
@@ -39,10 +40,12 @@ struct wire_end {
     struct wire_process *process;
     const int *blocks;   /* nothing arrives while this is above 0 */
     uint64_t latency_us; /* the usual time that a message takes to get here */
+    bool can_lose;       /* it is between two hosts */
     void *handle;        /* the core's name for this connection */
 
     struct wire_end *other;
     enum wire_end_state state;
+    uint32_t sent, resent;            /* of its messages */
     bool vanished;                    /* it closed without telling the other end */
     STAILQ_HEAD(, wire_packet) inbox; /* what is on its way to this end */
     struct timer arrival;             /* of the first packet in the inbox */

@@ -71,6 +71,15 @@ static void close_link(void *link)
 {
 }
 
+static struct link_counters read_counters(void *link)
+{
+    return (struct link_counters){0};
+}
+
+static void probe(void *context, const char *own_host, const Rg__Probe *order, uint32_t timeout_ms)
+{
+}
+
 static void on_event(void *context, const Rg__Event *event)
 {
 }
@@ -84,6 +93,8 @@ static const struct node_effects effects = {.now = read_clock,
                                             .dial = dial,
                                             .send = record_sent,
                                             .close = close_link,
+                                            .read_counters = read_counters,
+                                            .probe = probe,
                                             .event = on_event,
                                             .notice = on_notice};
 

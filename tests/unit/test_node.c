@@ -88,6 +88,15 @@ static void fill_random(void *context, void *bytes, size_t size)
         out[i] = (uint8_t)random();
 }
 
+static struct link_counters read_counters(void *link)
+{
+    return (struct link_counters){0};
+}
+
+static void probe(void *context, const char *own_host, const Rg__Probe *order, uint32_t timeout_ms)
+{
+}
+
 static void on_event(void *context, const Rg__Event *event)
 {
 }
@@ -135,6 +144,8 @@ static void create_node(void)
         .dial = dial,
         .send = send_link,
         .close = hang_up,
+        .read_counters = read_counters,
+        .probe = probe,
         .event = on_event,
         .notice = on_notice,
         .halt = on_halt,

@@ -61,6 +61,7 @@ static int send_drain(const struct cli_arguments *arguments, bool undo)
     Rg__DrainNode request = RG__DRAIN_NODE__INIT;
     request.node = (char *)arguments->operands[0];
     request.undo = undo;
+    request.now = arguments->values[OPTION_NOW] != NULL;
     if (arguments->values[OPTION_REASON])
         request.reason = (char *)arguments->values[OPTION_REASON];
     Rg__Query command = RG__QUERY__INIT;
@@ -177,6 +178,8 @@ int drain_command(const struct cli_arguments *arguments)
         code = wait_and_print(arguments, &wait);
     else if (arguments->values[OPTION_JSON])
         json_print(json_pack("{ss}", "node", wait.node));
+    else if (arguments->values[OPTION_NOW])
+        printf("%s takes no new members, and its own leave at once.\n", wait.node);
     else
         printf("%s takes no new members, and its own leave at their next step boundary.\n", wait.node);
     return code_after_flush(code);

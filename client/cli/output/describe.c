@@ -183,6 +183,9 @@ const char *rule_meaning(Rg__Rule rule)
         [RG__RULE__RULE_ENDED] = "The others left before it had received the state.",
         [RG__RULE__RULE_UNPROVEN] =
             "The rebuilds kept failing after it came, so the group let its newcomers go.",
+        [RG__RULE__RULE_UNREACHABLE] = "The group stood still, and probes found a broken path to its node.",
+        [RG__RULE__RULE_DEGRADED] =
+            "Its node's bad link slowed the group by more than the node's share of it.",
     };
     return look_up(meanings, sizeof meanings / sizeof *meanings, rule);
 }

@@ -258,6 +258,7 @@ static json_t *json_from_node(const Rg__NodeStatus *node)
         json_append(marks, json_from_mark(node->failed_gpus[i]));
     json_put(object, "failed_gpus", marks);
     json_put(object, "drain", node->drain ? json_from_drain(node->drain) : json_null());
+    json_put(object, "degraded", *node->degraded ? json_from_text(node->degraded) : json_null());
     return object;
 }
 

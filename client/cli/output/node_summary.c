@@ -20,10 +20,12 @@ bool node_is(const Rg__NodeStatus *node, enum node_condition condition)
         return !is_up(node) && node->state != RG__NODE_STATUS__STATE__LOST;
     case NODE_WITH_FAILED_GPU:
         return node->n_failed_gpus > 0;
+    case NODE_DEGRADED:
+        return *node->degraded;
     case NODE_DRAINED:
         return node->drain != NULL;
     default:
-        return is_up(node) && node->n_failed_gpus == 0 && !node->drain;
+        return is_up(node) && node->n_failed_gpus == 0 && !*node->degraded && !node->drain;
     }
 }
 

@@ -21,6 +21,7 @@ enum {
     TROUBLED_ROWS_MAX = 8, /* and so many others that are out of touch */
     REASONS_MAX = 8,       /* for drains */
     GPUS_MAX = 8,
+    DEGRADED_MAX = 8,
 };
 
 static const struct {
@@ -30,6 +31,7 @@ static const struct {
     [NODE_LOST] = {"lost", COLOUR_RED},
     [NODE_DOWN] = {"down", COLOUR_RED},
     [NODE_WITH_FAILED_GPU] = {"failed GPUs", COLOUR_YELLOW},
+    [NODE_DEGRADED] = {"degraded", COLOUR_YELLOW},
     [NODE_DRAINED] = {"drained", COLOUR_YELLOW},
     [NODE_HEALTHY] = {"healthy", COLOUR_GREEN},
 };
@@ -203,12 +205,29 @@ static void print_failed_gpus(const struct cli_screen *screen, const Rg__Nodes *
     screen_omitted(screen, "  ", count - screen_limit(screen, count, GPUS_MAX));
 }
 
+static void print_degraded(const struct cli_screen *screen, const Rg__Nodes *nodes)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < nodes->n_nodes; i++) {
+        const Rg__NodeStatus *node = nodes->nodes[i];
+        if (!node_is(node, NODE_DEGRADED))
+            continue;
+        count++;
+        if (count == 1)
+            fputs("\ndegraded nodes, which take only members that a group cannot do without:\n", screen->out);
+        if (screen_limit(screen, count, DEGRADED_MAX) == count)
+            screen_line(screen, "  %s: %s", node->name, node->degraded);
+    }
+    screen_omitted(screen, "  ", count - screen_limit(screen, count, DEGRADED_MAX));
+}
+
 void nodes_text_print(const struct cli_screen *screen, const Rg__Nodes *nodes, int64_t now_us)
 {
     print_quorum(screen, nodes);
     if (nodes->n_nodes > ROWS_MAX)
         print_summary(screen, nodes);
     print_table(screen, nodes);
+    print_degraded(screen, nodes);
     print_drained(screen, nodes, now_us);
     print_failed_gpus(screen, nodes, now_us);
 }

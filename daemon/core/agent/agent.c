@@ -61,6 +61,11 @@ void agent_learn_host(struct agent *agent, const char *host)
     snprintf(agent->host, sizeof agent->host, "%s", host);
 }
 
+const char *agent_host(const struct agent *agent)
+{
+    return agent->host;
+}
+
 /* A new coordinator. */
 
 /* Lists the views that the agent has, so that the coordinator sends only those that it lacks. */

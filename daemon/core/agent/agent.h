@@ -102,6 +102,9 @@ void agent_attach(struct agent *agent, uint64_t term, struct moment now);
 /* Another daemon has reached this node at this address. Members are told the address with each view. */
 void agent_learn_host(struct agent *agent, const char *host);
 
+/* That address; empty if there is none. */
+const char *agent_host(const struct agent *agent);
+
 /* The message may be stale or malformed, and is then ignored. */
 void agent_from_coordinator(struct agent *agent, const Rg__ToAgent *message, struct moment now);
 

@@ -8,6 +8,7 @@
 #include "daemon/core/coordinator/admission/spares.h"
 #include "daemon/core/coordinator/attach.h"
 #include "daemon/core/coordinator/changes/requests.h"
+#include "daemon/core/coordinator/detection/broken_paths.h"
 #include "daemon/core/coordinator/detection/long_waits.h"
 #include "daemon/core/coordinator/detection/node_loss.h"
 #include "daemon/core/coordinator/detection/positions.h"
@@ -113,6 +114,11 @@ void coordinator_receive(struct coordinator *coordinator, const char *node, cons
     case RG__TO_COORDINATOR__BODY_POSITIONS:
         if (find_sender(coordinator, message->positions->group, message->positions->epoch, node, &from))
             member_positions_receive(from.group, from.node, message->positions, now.us);
+        break;
+    case RG__TO_COORDINATOR__BODY_PROBE:
+        if (find_sender(coordinator, message->probe->group, message->probe->epoch, node, &from) &&
+            broken_paths_receive(coordinator, from.group, from.node, message->probe))
+            groups_reconsider(coordinator, from.group);
         break;
     case RG__TO_COORDINATOR__BODY_PUT:
         if (message->put->item &&

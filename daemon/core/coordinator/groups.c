@@ -2,9 +2,12 @@
 
 #include <assert.h>
 
+#include "daemon/core/coordinator/admission/holds.h"
 #include "daemon/core/coordinator/admission/reservations.h"
 #include "daemon/core/coordinator/changes/review.h"
+#include "daemon/core/coordinator/detection/broken_paths.h"
 #include "daemon/core/coordinator/detection/deadlines.h"
+#include "daemon/core/coordinator/detection/degraded.h"
 #include "daemon/core/coordinator/detection/hangs.h"
 #include "daemon/core/coordinator/detection/node_loss.h"
 #include "daemon/core/coordinator/model/effects.h"
@@ -24,6 +27,7 @@ void groups_inherit(struct coordinator *coordinator)
     LIST_FOREACH (stored, &coordinator->inputs.state->groups, link) {
         struct group_state *group = group_state_create(coordinator, stored->view);
         group->is_inherited = true;
+        holds_recall(coordinator, group, stored);
         changes_review(coordinator, group);
         recovery_timing_inherit(&group->timing, stored, coordinator->now);
     }
@@ -57,6 +61,8 @@ struct group_state *groups_install_view(struct coordinator *coordinator, Rg__Vie
     }
     if (previous && group) {
         deadlines_carry_over(previous, group);
+        broken_paths_carry_over(previous, group);
+        holds_carry_over(coordinator, previous, group);
         recovery_timing_carry_over(previous, group, coordinator->now.us);
         /* The order to fail came too late for this view. */
         if (previous->reports.trouble == RG__TROUBLE__TROUBLE_FATAL)
@@ -82,6 +88,9 @@ void groups_tick(struct coordinator *coordinator, struct group_state *group, boo
     deadlines_tick(coordinator, group, was_out_of_touch);
     hangs_tick(coordinator, group, was_out_of_touch);
     node_loss_judge(coordinator, group);
+    broken_paths_tick(coordinator, group, was_out_of_touch);
+    if (!was_out_of_touch)
+        degraded_tick(coordinator, group);
     groups_reconsider(coordinator, group);
 }
 

@@ -4,6 +4,7 @@
  *     routing.c       which coordinator the agent is attached to, and the messages between the two
  *     replication.c   joins the consensus to the state and the coordinator
  *     peers.c         the protocol of one link to another daemon
+ *     link_review.c   which links are bad, and whether the coordinator should be elsewhere
  *     dialling.c      which voters to keep links to
  *     candidates.c    which nodes could take a lost voter's place
  *     view_fanout.c   sends a large view to many nodes without holding up the loop */
@@ -65,6 +66,10 @@ struct node {
         uint64_t hashes[LOGGED_REFUSALS_KEPT]; /* a ring of the latest */
         size_t count;                          /* of all that were ever added */
     } logged_refusals;
+
+    /* link_review.c */
+    bool has_bad_links;      /* most of those that it has accepted are, so the fault is at this end */
+    uint64_t handed_over_us; /* when it last tried to give up the lead for that; or 0 */
 
     /* dialling.c */
     struct voters voters;         /* the best list that this node has, and the one that it dials */

@@ -4,6 +4,7 @@
 
 #include "daemon/core/metrics/exposition.h"
 #include "daemon/core/node/dialling.h"
+#include "daemon/core/node/link_review.h"
 #include "daemon/core/node/peers.h"
 #include "daemon/core/node/replication.h"
 #include "daemon/core/node/routing.h"
@@ -122,6 +123,7 @@ static void tick(struct node *node, struct moment now)
     bool was_paused = now.us - node->ticked_us >= PAUSE_HEARTBEATS * node_heartbeat_us(node);
     node->ticked_us = now.us;
     peers_tick(node, was_paused, now.us);
+    link_review_tick(node, now.us);
     agent_tick(node->agent, was_paused, now);
     if (node->coordinator)
         coordinator_tick(node->coordinator, was_paused, now);

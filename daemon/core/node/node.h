@@ -9,6 +9,7 @@
 
 #include "daemon/consensus/consensus.h"
 #include "daemon/core/agent/agent.h"
+#include "daemon/core/link_quality.h"
 
 /* While a node that is no voter has a coordinator, it sends the other voters one heartbeat in this many. */
 enum { STANDBY_HEARTBEATS = 3 };
@@ -33,6 +34,11 @@ struct node_effects {
     void (*send)(void *link, const Rg__PeerMessage *message);
     /* Asks for node_link_closed. */
     void (*close)(void *link);
+    /* What the kernel says of the link's connection. */
+    struct link_counters (*read_counters)(void *link);
+    /* Takes connections at own_host for a while, and tries one to each target for up to timeout_ms.
+     * node_probed follows, unless too many probes are under way. */
+    void (*probe)(void *context, const char *own_host, const Rg__Probe *order, uint32_t timeout_ms);
     /* Each new event of the groups' history, on the coordinator only. */
     void (*event)(void *context, const Rg__Event *event);
     /* A line for the daemon's log. */
@@ -74,6 +80,9 @@ void node_link_received(struct node *node, struct peer *peer, const Rg__PeerMess
 
 /* Frees the peer. */
 void node_link_closed(struct node *node, struct peer *peer);
+
+/* The end of the probe effect: the order, with its answers filled in. */
+void node_probed(struct node *node, const Rg__Probe *answer);
 
 /* Runs what is due, and delivers the messages between the node's parts until none is left. Call it after
  * events for the agent, a link or the disk. Returns the monotonic time by which to call it again. */

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "daemon/core/node/dialling.h"
+#include "daemon/core/node/link_review.h"
 #include "daemon/core/node/routing.h"
 #include "proto/text.h"
 #include "proto/transitions.h"
@@ -180,15 +181,19 @@ static void send_beat(const struct node *node, const struct peer *peer)
         beat.term = node->attachment.term;
     if (node->consensus)
         beat.cluster = node->consensus->cluster(node->consensus);
+    if (peer->is_dialled && peer->state == PEER_OPEN)
+        link_review_fill_beat(node, peer, &beat);
     peer_send(node, peer, TO_PEER(BEAT, beat, &beat));
 }
 
 static void receive_beat(struct node *node, struct peer *peer, const Rg__Beat *beat)
 {
-    if (peer->is_dialled)
+    if (peer->is_dialled) {
         routing_hear_term(node, peer, beat->term, beat->cluster);
-    else
-        send_beat(node, peer);
+        return;
+    }
+    link_review_note_beat(node, peer, beat);
+    send_beat(node, peer);
 }
 
 void peers_announce_term(const struct node *node)
@@ -296,6 +301,7 @@ static void open_accepted_link(struct node *node, struct peer *peer, const Rg__P
     if (known_node->peer) /* the same daemon has dialled anew, so it has given up on that link */
         close_link(node, known_node->peer);
 
+    link_review_note_new_link(node, known_node, peer->boot);
     set_state(peer, PEER_OPEN);
     peer->known_node = known_node;
     known_node->peer = peer;

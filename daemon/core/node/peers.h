@@ -26,8 +26,9 @@ struct peer {
     uint64_t beat_sent_us;               /* on a dialled link */
 
     /* Only for a link that was accepted. */
-    struct known_node *known_node; /* set exactly while the link is open */
-    struct fanout_backlog backlog; /* the coordinator's messages that wait for it */
+    struct known_node *known_node;                    /* set exactly while the link is open */
+    struct fanout_backlog backlog;                    /* the coordinator's messages that wait for it */
+    struct link_counters own_counters, peer_counters; /* as of the latest heartbeat */
     /* Where it could be dialled as a voter, from its hello; or empty. */
     char listens_at[ADDRESS_BYTES_MAX + 1];
 };

@@ -85,8 +85,19 @@ void routing_deliver_to_coordinator(struct node *node, struct known_node *sender
 
 void routing_deliver_to_agent(struct node *node, const struct peer *peer, const Rg__ToAgent *message)
 {
-    if (peer == node->attachment.peer)
+    if (peer != node->attachment.peer)
+        return;
+    /* A probe concerns no member, so the agent has no part in it. */
+    if (message->body_case != RG__TO_AGENT__BODY_PROBE)
         agent_from_coordinator(node->agent, message, node_now(node));
+    else if (message->probe->n_targets <= PROBE_TARGETS_MAX)
+        node->effects.probe(node->effects.context, agent_host(node->agent), message->probe,
+                            node->settings.agent.silence_timeout_ms);
+}
+
+void node_probed(struct node *node, const Rg__Probe *answer)
+{
+    routing_send_to_coordinator(node, TO_COORDINATOR(PROBE, probe, (Rg__Probe *)answer));
 }
 
 static void *unpack_own(const ProtobufCMessageDescriptor *type, const struct queue_item *item)

@@ -15,6 +15,7 @@
 #include "daemon/io/memory.h"
 #include "daemon/io/outbox.h"
 #include "daemon/io/peer/scratch.h"
+#include "daemon/io/peer/tcp_counters.h"
 #include "proto/frame.h"
 #include "proto/text.h"
 #include "proto/transitions.h"
@@ -181,6 +182,11 @@ void link_send(struct peer_link *link, const Rg__PeerMessage *message)
     } else {
         end(link, fault_of(FAULT_BACKLOG, "over %d MiB wait to be sent", OUTBOX_BYTES_MAX >> 20));
     }
+}
+
+struct link_counters link_read_counters(const struct peer_link *link)
+{
+    return tcp_counters_read(link->fd);
 }
 
 void link_close(struct peer_link *link)

@@ -6,6 +6,7 @@
 
 #include <uv.h>
 
+#include "daemon/core/link_quality.h"
 #include "daemon/core/voters.h"
 #include "peer.pb-c.h"
 
@@ -42,6 +43,8 @@ void links_dial(struct peer_links *links, const struct voters *voters);
 
 /* Does nothing on a link that has ended, and ends one whose unsent bytes pass their bound. */
 void link_send(struct peer_link *link, const Rg__PeerMessage *message);
+
+struct link_counters link_read_counters(const struct peer_link *link);
 
 /* Ends the link, after one try at writing what is unsent. */
 void link_close(struct peer_link *link);

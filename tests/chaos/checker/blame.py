@@ -15,6 +15,7 @@ PAUSE_SHARE = 0.8  # the last heartbeat was up to a tenth of the limit old, and 
 LINK_SHARE = 0.5  # TCP takes a while to resume, as docs/reference/failures.md says
 RESTART_SHARE = 0.7  # the new daemon must start and dial, and its members reconnect
 SEVERE_LOSS = 30  # percent; with less, TCP's retries get through in time
+LINK_MEMORY = 10  # timeouts for which a link's faults count against it
 SYN_RETRY = 1  # seconds
 # Seconds from the end of a fault to a view that it caused. The fence may wait for another node meanwhile.
 AFTERMATH = 2
@@ -67,7 +68,7 @@ def is_hub(node, links):
     return all(node in link for link in links)
 
 
-def harm_time(run, fault, rule, process, leaders):
+def harm_time(run, fault, rule, process, leaders, limit):
     """The seconds for which this fault must last to explain that rule, or None if it never does."""
     kind, limits = fault["fault"], run.limits
     hits_it, hits_its_node = fault.get("process") == process.name, fault.get("node") == process.node
@@ -78,7 +79,7 @@ def harm_time(run, fault, rule, process, leaders):
     if rule == "node_lost" and hits_its_node and kind == "pause_daemon":
         return PAUSE_SHARE * limits["silence_timeout"]
     if rule == "node_lost" and hits_its_node and kind in DAEMON_DOWN:
-        return RESTART_SHARE * limits["restart_grace"]
+        return RESTART_SHARE * limits[limit]
     if rule == "node_lost" and "links" in fault and cuts_off(fault, process.node, leaders):
         return LINK_SHARE * limits["silence_timeout"]
     return None
@@ -103,7 +104,7 @@ def weight_of_faults(run, process, event, with_starvation):
     leaders, weight = coordinators(run, start, end), 0
     for fault in run.faults:
         lasted = overlap(fault, start, end)
-        if lasted and (needed := harm_time(run, fault, event["rule"], process, leaders)):
+        if lasted and (needed := harm_time(run, fault, event["rule"], process, leaders, event.get("limit"))):
             weight += (lasted + redial_delay(run, fault, leaders)) / needed
     if with_starvation:
         longest = max((overlap(spell, start, end) for spell in run.starvation), default=0)
@@ -120,12 +121,38 @@ def was_drained(run, process, time):
     )
 
 
+def link_faults(run, node, start, end):
+    return [
+        fault
+        for fault in run.faults
+        if overlap(fault, start, end) and any(node in link for link in fault.get("links", ()))
+    ]
+
+
+def was_cut_from_another(run, process, time):
+    """Probes fail in two rounds, which begin a timeout apart."""
+    timeout = run.limits["silence_timeout"]
+    start = time - 4 * timeout - AFTERMATH
+    faults = link_faults(run, process.node, start, time)
+    return sum(overlap(fault, start, time) for fault in faults if fault["percent"] >= SEVERE_LOSS) >= timeout
+
+
+def had_a_bad_link(run, process, time):
+    start = time - LINK_MEMORY * run.limits["silence_timeout"] - AFTERMATH
+    faults = link_faults(run, process.node, start, time)
+    return any(fault["percent"] < 100 for fault in faults) or len(faults) >= 2
+
+
 def is_explained(run, group, event, with_starvation):
     process, rule = group.members[event["member"]], event.get("rule")
     if rule == "died":
         return any(kill["start"] <= event["time"] for kill in kills(run, process))
     if rule == "drained":
         return was_drained(run, process, event["time"])
+    if rule == "unreachable":
+        return was_cut_from_another(run, process, event["time"])
+    if rule == "degraded":
+        return had_a_bad_link(run, process, event["time"])
     if rule in ("left", "ended"):
         return has_finished(run, group, event["time"])
     return weight_of_faults(run, process, event, with_starvation) >= 1

@@ -37,6 +37,15 @@ static void log_text(const struct rig_daemon *daemon, const char *text)
         fprintf(stderr, "%s at beat %zu: %s\n", daemon->name, rig.beats, text);
 }
 
+static struct link_counters read_counters(void *link)
+{
+    return (struct link_counters){0};
+}
+
+static void probe(void *context, const char *own_host, const Rg__Probe *order, uint32_t timeout_ms)
+{
+}
+
 static void on_event(void *context, const Rg__Event *event)
 {
     log_text(context, event_kind_name(event->kind));
@@ -99,6 +108,8 @@ void daemon_start(struct rig_daemon *daemon)
                                    .dial = dial,
                                    .send = link_carry,
                                    .close = link_ask_to_close,
+                                   .read_counters = read_counters,
+                                   .probe = probe,
                                    .event = on_event,
                                    .notice = on_notice,
                                    .halt = on_halt};

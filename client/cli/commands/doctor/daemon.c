@@ -108,6 +108,8 @@ static void check_nodes(struct check_results *results, const Rg__Nodes *nodes)
         [NODE_WITH_FAILED_GPU] =
             {"gpus", "with failed GPUs",
              "Reset or replace those in 'regroup nodes', then use 'regroup gpu clear NODE'."},
+        [NODE_DEGRADED] = {"nodes", "degraded",
+                           "Check their cables and switch ports; 'regroup nodes' has the figures."},
         [NODE_DRAINED] = {"nodes", "drained", "When the work there is done, use 'regroup undrain NODE'."},
     };
     size_t before = results->count;

@@ -13,6 +13,7 @@
 #include "client/cli/run/core/remaining_tasks.h"
 #include "client/cli/run/core/respawn.h"
 #include "client/cli/run/core/restrictions.h"
+#include "proto/rules.h"
 #include "proto/transitions.h"
 
 enum { GRACE_WITH_CHECKPOINTS_MS = 120000 };
@@ -161,7 +162,7 @@ static void note_loss(struct job_loss *loss, const Rg__Event *event)
 {
     loss->epoch = event->epoch;
     if (event->rule == RG__RULE__RULE_NODE_LOST || event->rule == RG__RULE__RULE_DRAINED ||
-        event->rule == RG__RULE__RULE_GPU_FAULT)
+        event->rule == RG__RULE__RULE_GPU_FAULT || rule_traits(event->rule)->blames_the_link)
         loss->is_of_hardware = true;
     if (loss->cause_is_reason)
         return;

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "daemon/core/coordinator/admission/holds.h"
 #include "daemon/core/coordinator/model/effects.h"
 #include "daemon/core/coordinator/planner/trial.h"
 #include "proto/page.h"
@@ -124,7 +125,9 @@ bool obstacles_review(struct coordinator *coordinator, const struct group_state 
         rival = find_rival(coordinator, spare);
 
     bool had_obstacle = *spare->obstacle;
-    describe(group, spare, owner, rival);
+    spare->is_held_back = holds_apply_to(coordinator, group, spare->candidate.node, spare->obstacle);
+    if (!spare->is_held_back || owner >= 0 || rival)
+        describe(group, spare, owner, rival);
     if (!had_obstacle && *spare->obstacle)
         log_obstacle(coordinator, spare);
 

@@ -1,5 +1,6 @@
-/* Why a spare that fits its group cannot take a vacancy, and how long it may wait all the same. The planner
- * keeps such a spare out by itself: this file only explains that, and ends the wait. */
+/* Why a spare that fits its group cannot take a vacancy, and how long it may wait all the same. But for a
+ * hold on its node, the planner keeps such a spare out by itself: this file explains that, and ends the wait.
+ */
 #ifndef DAEMON_CORE_COORDINATOR_ADMISSION_OBSTACLES_H
 #define DAEMON_CORE_COORDINATOR_ADMISSION_OBSTACLES_H
 

@@ -48,7 +48,7 @@ void reservations_grant(struct coordinator *coordinator, const struct group_stat
     struct spare *spare;
     TAILQ_FOREACH (spare, &coordinator->spares, link) {
         bool asks = spare->group_id == group->id && spare->join->reserves && !spare->candidate.is_reserved;
-        if (!asks || obstacles_gpu_is_taken(coordinator, group, spare))
+        if (!asks || spare->is_held_back || obstacles_gpu_is_taken(coordinator, group, spare))
             continue;
         if (!map.places)
             map = place_map_create(coordinator, group);

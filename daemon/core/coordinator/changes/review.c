@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/core/coordinator/detection/bad_nodes.h"
 #include "daemon/core/coordinator/model/spare.h"
 #include "daemon/core/coordinator/planner/forecast.h"
 #include "proto/page.h"
@@ -49,7 +50,8 @@ static struct pending_changes collect(const struct coordinator *coordinator, con
     const struct spare *spare;
     TAILQ_FOREACH (spare, &coordinator->spares, link) {
         bool wants_a_place = spare->candidate.layout != LAYOUT_UNDECLARED || spare->join->reserves;
-        if (spare->group_id == group->id && wants_a_place)
+        if (spare->group_id == group->id && wants_a_place && !spare->is_held_back &&
+            !bad_nodes_is_accused(group, spare->candidate.node))
             add_candidate(&pending, &spare->candidate);
     }
     return pending;
@@ -98,6 +100,19 @@ static bool carries_out(const struct next_membership *membership, const Rg__Plan
     return change->rule == RG__RULE__RULE_EVICTED && membership->vacating >= VACATING_THE_EVICTED;
 }
 
+static bool carries_out_an_urgent_drain(const struct next_membership *membership)
+{
+    const Rg__View *view = membership->view;
+    for (size_t rank = 0; rank < view->n_members; rank++) {
+        if (membership->fates[rank] != FATE_REMOVED)
+            continue;
+        const Rg__Drain *drain = pending_removal_of(&membership->reports->pending, view->members[rank]).drain;
+        if (drain && drain->now)
+            return true;
+    }
+    return false;
+}
+
 void changes_review(const struct coordinator *coordinator, struct group_state *group)
 {
     struct pending_changes *pending = &group->reports.pending;
@@ -124,6 +139,8 @@ void changes_review(const struct coordinator *coordinator, struct group_state *g
         if (pending->changes[i]->now)
             group->changes.any_is_urgent = true;
     }
+    if (carries_out_an_urgent_drain(&membership))
+        group->changes.any_is_urgent = true;
     group->changes.blocker = blocker_of(&membership);
     group->changes.are_staged = membership.postponed_count > 0;
     next_membership_free(&membership);

@@ -89,9 +89,36 @@ void node_loss_start_listening(struct coordinator *coordinator)
     coordinator->listening_since_us = coordinator->now.us;
 }
 
-static bool is_past_its_limit(const struct coordinator *coordinator, const struct group_node *node)
+/* A daemon's restart leaves the members' connections alone. So if those have broken, and nothing else
+ * explains it, the members of a node whose daemon has gone have gone too. */
+static bool has_unexplained_errors(const struct group_state *group)
+{
+    Rg__Trouble trouble = group->reports.trouble;
+    if (trouble != RG__TROUBLE__TROUBLE_OPERATION && trouble != RG__TROUBLE__TROUBLE_BUILD)
+        return false;
+    size_t lost_count = view_reports_count(group->view, &group->reports, RG__RULE__RULE_NODE_LOST);
+    return group->reports.accused_count == lost_count;
+}
+
+/* A node that is lost by that shorter limit stays so, whoever else is accused later. */
+static struct node_silence silence_in_group(const struct coordinator *coordinator,
+                                            const struct group_state *group, const struct group_node *node)
 {
     struct node_silence silence = node_loss_silence(coordinator, node->name);
+    uint64_t timeout_ms = coordinator->inputs.settings.silence_timeout_ms;
+    if (silence.ms < timeout_ms || silence.ms >= silence.limit_ms)
+        return silence;
+    const struct known_node *known = node_table_find(coordinator->inputs.known_nodes, node->name);
+    if (known && known->was_reset && (node->is_lost || has_unexplained_errors(group)))
+        return (struct node_silence){
+            .ms = silence.ms, .limit_ms = timeout_ms, .limit_name = "silence_timeout"};
+    return silence;
+}
+
+static bool is_past_its_limit(const struct coordinator *coordinator, const struct group_state *group,
+                              const struct group_node *node)
+{
+    struct node_silence silence = silence_in_group(coordinator, group, node);
     return silence.ms >= silence.limit_ms;
 }
 
@@ -113,7 +140,7 @@ static bool a_node_is_about_to_be_lost(const struct coordinator *coordinator, co
 static void accuse_members(const struct coordinator *coordinator, struct group_state *group,
                            const struct group_node *node)
 {
-    struct node_silence silence = node_loss_silence(coordinator, node->name);
+    struct node_silence silence = silence_in_group(coordinator, group, node);
     char evidence[TEXT_BYTES_MAX];
     snprintf(evidence, sizeof evidence, "nothing came from node %s for %" PRIu64 " ms, past %s %s",
              node->name, silence.ms, silence.limit_name, duration_format(silence.limit_ms).text);
@@ -135,7 +162,7 @@ static void mark_lost_nodes(const struct coordinator *coordinator, struct group_
     group->lost_node_count = 0;
     for (size_t i = 0; i < group->node_count; i++) {
         struct group_node *node = &group->nodes[i];
-        node->is_lost = is_past_its_limit(coordinator, node);
+        node->is_lost = is_past_its_limit(coordinator, group, node);
         if (node->is_lost) {
             group->lost_node_count++;
             accuse_members(coordinator, group, node);
@@ -150,7 +177,7 @@ void node_loss_judge(struct coordinator *coordinator, struct group_state *group)
     bool one_is_newly_lost = false;
     bool one_has_returned = false;
     for (size_t i = 0; i < group->node_count; i++) {
-        bool is_lost = is_past_its_limit(coordinator, &group->nodes[i]);
+        bool is_lost = is_past_its_limit(coordinator, group, &group->nodes[i]);
         if (is_lost && !group->nodes[i].is_lost)
             one_is_newly_lost = true;
         if (!is_lost && group->nodes[i].is_lost)

@@ -103,6 +103,19 @@ static void describe_awaited(const struct stall *stall, const uint32_t *ids, siz
     snprintf(out, size, " for members %s; member %" PRIu32 " on %s %s", ranges, ids[0], node, lag);
 }
 
+bool stall_is_in_the_network(const struct stall *stall)
+{
+    bool one_is_in_a_collective = false;
+    for (size_t rank = 0; rank < stall->view->n_members; rank++) {
+        if (is_awaited(stall, rank))
+            return false;
+        const Rg__Position *position = stall->positions[rank];
+        if (position && position->doing == RG__POSITION__DOING__COLLECTIVE)
+            one_is_in_a_collective = true;
+    }
+    return !stall->is_excused && stall->front && one_is_in_a_collective;
+}
+
 size_t stall_describe(const struct stall *stall, uint32_t *ids, char summary[TEXT_BYTES_MAX])
 {
     assert(stall->front);

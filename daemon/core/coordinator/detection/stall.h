@@ -25,6 +25,9 @@ struct stall {
 
 void stall_survey(struct stall *stall);
 
+/* Whether members wait in a collective, and for nobody that has yet to enter it. */
+bool stall_is_in_the_network(const struct stall *stall);
+
 /* Some member must be waiting. ids, unless it is NULL, takes those of the awaited members, and has room for
  * every member's. Returns their count. */
 size_t stall_describe(const struct stall *stall, uint32_t *ids, char summary[TEXT_BYTES_MAX]);

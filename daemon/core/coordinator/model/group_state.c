@@ -89,6 +89,8 @@ void group_state_destroy(struct group_state *group)
     free(group->nodes);
     free(group->ranks_by_node);
     free(group->positions);
+    free(group->paths.search);
+    free(group->holds);
     free(group);
 }
 

@@ -127,6 +127,34 @@ struct group_long_waits {
     bool was_announced[WAIT_KIND_COUNT];
 };
 
+/* detection/broken_paths.c */
+struct group_paths {
+    struct path_search *search; /* NULL unless the nodes are being probed; one block of memory */
+    bool probes_have_passed;    /* in this view or an earlier one, so a probe that fails means something */
+    bool was_tried;             /* in this view, to find out whether probes pass */
+    bool was_announced;         /* a broken path that the group has to live with */
+};
+
+/* detection/degraded.c: the latest stretches of the group's work. Each ends with a release. */
+enum { PACE_STRETCHES = 64 };
+
+struct group_pace {
+    struct {
+        uint64_t us, rounds;
+    } stretches[PACE_STRETCHES];     /* a ring */
+    size_t count;                    /* of all that were ever added */
+    uint64_t ended_us, ended_rounds; /* where the latest ended; 0 before the view's first release */
+};
+
+/* admission/holds.c: a node that the group has lost to a bad link. */
+struct group_hold {
+    char node[NAME_BYTES_MAX + 1];
+    Rg__Rule rule;        /* of the latest loss */
+    int64_t lost_wall_us; /* likewise */
+    uint32_t loss_count;
+    int64_t counted_wall_us; /* of the loss that was counted last */
+};
+
 struct group_state {
     LIST_ENTRY(group_state) link;
 
@@ -159,6 +187,10 @@ struct group_state {
     struct group_deadlines deadlines;
     struct group_hangs hangs;
     struct group_long_waits long_waits;
+    struct group_paths paths;
+    struct group_pace pace;
+    struct group_hold *holds;
+    size_t hold_count;
 };
 
 /* Adds a record to the coordinator's list. It borrows the view. */

@@ -14,6 +14,7 @@ struct spare {
     uint64_t group_id;             /* 0 until it is enrolled with a group */
     char obstacle[TEXT_BYTES_MAX]; /* what would keep it from a vacancy; or empty */
     uint64_t passed_over_us;       /* since when its GPU has kept it from one; or 0 */
+    bool is_held_back;             /* for its node's bad link, so it is not offered to the planner */
 };
 
 static inline bool spare_has_reservation(const struct spare *spare, uint64_t group_id)

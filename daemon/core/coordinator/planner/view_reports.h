@@ -16,10 +16,11 @@ struct member_report {
      * input, so no assertion guards their moves:
      *
      *     In detection/   Moves from                              To
-     *     accusations.c   any rule or none, but for RULE_HUNG     whatever the agent reports
-     *     accusations.c   RULE_HUNG                               a rule of the agent's that is no silence
+     *     accusations.c   any rule or none, but for those below   whatever the agent reports
+     *     accusations.c   those of stall.c and bad_nodes.c        a rule of the agent's that is no silence
      *     node_loss.c     none                                    RULE_NODE_LOST, and back
-     *     stall.c         none                                    RULE_HUNG */
+     *     stall.c         none                                    RULE_HUNG
+     *     bad_nodes.c     none                                    RULE_UNREACHABLE or RULE_DEGRADED */
     Rg__Rule rule;    /* RULE_NONE while it is in good standing; any other takes it out of the next view */
     char *evidence;   /* set with a rule */
     Rg__Limit *limit; /* the timeout that ran out, if the rule has one */

@@ -46,21 +46,23 @@ void drain_receive_command(struct coordinator *coordinator, const char *node, co
         return;
     }
 
-    /* An operator may drain a node again just to wait for it. That keeps the time, and the reason unless
-     * there is a new one. */
+    /* An operator may drain a node again just to wait for it. That keeps the time and the haste, and the
+     * reason unless there is a new one. */
+    bool now = request->now;
     int64_t time_us = coordinator->now.wall_us;
     const char *reason = request->reason;
     const Rg__Drain *earlier = drains_find(&coordinator->inputs.state->drains, request->node);
     if (earlier) {
         time_us = earlier->time_us;
+        now = now || earlier->now;
         if (!*reason)
             reason = earlier->reason;
     }
     char printable_reason[NOTE_BYTES_MAX];
     text_copy_printable(printable_reason, sizeof printable_reason, reason);
 
-    Rg__Drain *drain =
-        MESSAGE(Drain, drain, .node = request->node, .reason = printable_reason, .time_us = time_us);
+    Rg__Drain *drain = MESSAGE(Drain, drain, .node = request->node, .reason = printable_reason,
+                               .time_us = time_us, .now = now);
     Rg__DrainChange *change = MESSAGE(DrainChange, drain_change, .drain = drain, .undo = request->undo,
                                       .asker = (char *)node, .session_id = asked->session_id);
     effect_propose(coordinator, ENTRY(DRAIN, drain, change));

@@ -101,6 +101,8 @@ static Rg__NodeStatus describe_node(const struct coordinator *coordinator, char 
     status.silent_ms = node_loss_silence(coordinator, name).ms;
     status.state = known_node_state(coordinator, name);
     status.drain = (Rg__Drain *)drains_find(&around->state->drains, name);
+    if (known)
+        status.degraded = known->degraded;
     status.members = count_members_of_user(coordinator, name, uid);
     add_failed_gpus(&around->state->marks, &status);
     return status;

@@ -5,6 +5,7 @@
 
 #include "daemon/core/coordinator/admission/forming_group.h"
 #include "daemon/core/coordinator/model/effects.h"
+#include "daemon/core/coordinator/model/spare.h"
 #include "daemon/core/coordinator/planner/compare.h"
 #include "daemon/core/coordinator/planner/forecast.h"
 #include "daemon/core/coordinator/queries/stragglers.h"
@@ -115,26 +116,42 @@ static void add_last_copies(Rg__GroupStatus *status, const struct group_state *g
     copies_free(&copies);
 }
 
-static void add_spares(const struct coordinator *coordinator, Rg__GroupStatus *status,
-                       const struct pending_changes *pending)
+static void add_spare(const struct coordinator *coordinator, Rg__GroupStatus *status,
+                      struct spare_candidate *candidate)
 {
-    status->spares = allocate(pending->candidate_count, sizeof(Rg__Member *));
-    status->obstacles = allocate(pending->candidate_count, sizeof(char *));
-    status->reserved = allocate(pending->candidate_count, sizeof(Rg__Reserved *));
-    for (uint32_t i = 0; i < pending->candidate_count; i++) {
-        struct spare_candidate *candidate = &pending->candidates[i];
-        Rg__Member *spare = allocate(1, sizeof *spare);
-        *spare = *MESSAGE(Member, member, .node = candidate->node, .pid = candidate->pid);
-        status->spares[status->n_spares++] = spare;
-        status->obstacles[status->n_obstacles++] = (char *)candidate->obstacle;
-        if (!candidate->is_reserved)
-            continue;
-        Rg__Reserved *reserved = allocate(1, sizeof *reserved);
-        *reserved = *MESSAGE(Reserved, reserved, .spare = i, .rank = candidate->rank,
-                             .held_ms = ms_elapsed_since(coordinator, candidate->reserved_us),
-                             .is_ready = candidate->layout != LAYOUT_UNDECLARED);
-        status->reserved[status->n_reserved++] = reserved;
-    }
+    uint32_t index = (uint32_t)status->n_spares;
+    Rg__Member *spare = allocate(1, sizeof *spare);
+    *spare = *MESSAGE(Member, member, .node = candidate->node, .pid = candidate->pid);
+    status->spares[status->n_spares++] = spare;
+    status->obstacles[status->n_obstacles++] = (char *)candidate->obstacle;
+    if (!candidate->is_reserved)
+        return;
+    Rg__Reserved *reserved = allocate(1, sizeof *reserved);
+    *reserved = *MESSAGE(Reserved, reserved, .spare = index, .rank = candidate->rank,
+                         .held_ms = ms_elapsed_since(coordinator, candidate->reserved_us),
+                         .is_ready = candidate->layout != LAYOUT_UNDECLARED);
+    status->reserved[status->n_reserved++] = reserved;
+}
+
+/* Those that the planner is offered, and then those that are held back from it. */
+static void add_spares(const struct coordinator *coordinator, Rg__GroupStatus *status,
+                       const struct group_state *group)
+{
+    const struct pending_changes *pending = &group->reports.pending;
+    size_t count = pending->candidate_count;
+    struct spare *spare;
+    TAILQ_FOREACH (spare, &coordinator->spares, link)
+        if (spare->group_id == group->id && spare->is_held_back)
+            count++;
+    status->spares = allocate(count, sizeof(Rg__Member *));
+    status->obstacles = allocate(count, sizeof(char *));
+    status->reserved = allocate(count, sizeof(Rg__Reserved *));
+
+    for (size_t i = 0; i < pending->candidate_count; i++)
+        add_spare(coordinator, status, &pending->candidates[i]);
+    TAILQ_FOREACH (spare, &coordinator->spares, link)
+        if (spare->group_id == group->id && spare->is_held_back)
+            add_spare(coordinator, status, &spare->candidate);
 }
 
 /* The latest recovery, and the latest departures, oldest first. */
@@ -178,7 +195,7 @@ static Rg__GroupStatus *describe_running(const struct coordinator *coordinator,
     status->awaits_newcomers = view->awaits_newcomers;
     add_members(status, group);
     add_last_copies(status, group);
-    add_spares(coordinator, status, &group->reports.pending);
+    add_spares(coordinator, status, group);
     add_history(status, &coordinator->inputs.state->history, stored);
     stragglers_add_to_status(coordinator, group, status);
     return status;

@@ -4,6 +4,7 @@
 
 #include "daemon/core/coordinator/changes/quiesce.h"
 #include "daemon/core/coordinator/changes/review.h"
+#include "daemon/core/coordinator/detection/broken_paths.h"
 #include "daemon/core/coordinator/model/effects.h"
 #include "daemon/core/coordinator/planner/forecast.h"
 #include "daemon/core/coordinator/planner/planner.h"
@@ -17,7 +18,8 @@
 static const state_set phase_transitions[] = {
     /* A failure, a leave, a planned change, or a fence that an agent reports. */
     [GROUP_STEADY] = TO(GROUP_FENCING),
-    /* Every node has answered the fence or is lost, and no silent member is worth waiting for. */
+    /* Every node has answered the fence or is lost, and neither a silent member nor a probe is worth waiting
+       for. */
     [GROUP_FENCING] = TO(GROUP_DECIDING),
     /* The next view gets a new group_state, which starts as GROUP_STEADY. */
     [GROUP_DECIDING] = FINAL_STATE,
@@ -126,7 +128,8 @@ void recovery_advance(struct coordinator *coordinator, struct group_state *group
 
     /* This may follow at once: an agent can fence its members before it is told to. */
     if (group->recovery.phase == GROUP_FENCING && group_fence_is_complete(group) &&
-        !group_fence_awaits_the_silent(coordinator, group))
+        !group_fence_awaits_the_silent(coordinator, group) &&
+        !broken_paths_delay_the_decision(coordinator, group))
         decide(coordinator, group);
 }
 

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "daemon/core/ballot.h"
+#include "daemon/core/coordinator/detection/degraded.h"
 #include "daemon/core/coordinator/model/effects.h"
 #include "daemon/core/coordinator/recovery/recovery.h"
 
@@ -30,6 +31,7 @@ static void release(struct coordinator *coordinator, struct group_state *group, 
             group->votes.voted_node_count++;
     }
     effect_broadcast(coordinator, group, LATEST_RELEASE(group));
+    degraded_note_release(coordinator, group);
 }
 
 static bool calls_agree(const struct group_state *group, uint64_t round)
