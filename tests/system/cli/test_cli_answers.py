@@ -216,7 +216,7 @@ def test_nodes_as_json(ask):
     done = ask(["nodes", "--json"], nodes(node("a", DOWN, voter=True, silent_ms=7)))
     expected = {"name": "a", "state": "down", "voter": True, "coordinator": False, "address": "a:1"}
     expected |= {"silent_ms": 7, "members": 8, "failed_gpus": []}
-    assert json.loads(done.stdout) == {"term": 4, "nodes": [{**expected, "drain": None}]}
+    assert json.loads(done.stdout) == {"term": 4, "nodes": [{**expected, "drain": None, "degraded": None}]}
 
 
 @pytest.mark.parametrize(
