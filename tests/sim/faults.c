@@ -187,6 +187,10 @@ static void flap_link(struct sim_fault *fault)
     fault->flap = (struct timer){.fire = flap_once, .context = fault};
     disturb(fault, fault->daemon, 0);
     fault->daemon->may_be_degraded = true;
+    /* A lone voter keeps its quorum, and so it is the others that it finds out of touch. */
+    bool may_vote_alone = sim.setup.replace_after_ms || (sim.setup.voters == 1 && fault->daemon->index == 0);
+    for (int i = 0; may_vote_alone && i < sim.setup.daemons; i++)
+        disturb(fault, &sim.daemons[i], 0);
     flap_once(fault);
 }
 
