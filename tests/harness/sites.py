@@ -1,11 +1,13 @@
 """Hosts, as network namespaces, on each of which a test starts a 'regroup run'."""
 
 import contextlib
+import json
 import os
 import signal
+import subprocess
 
 from harness.namespaces import Network
-from harness.processes import BIN
+from harness.processes import BIN, PATIENCE
 from harness.runs import Run
 
 GPUS = ["gpu01", "gpu02", "gpu03", "gpu07"]
@@ -26,6 +28,7 @@ class Site:
         for own in self.hosts:
             addresses = ["127.0.1.1" if host is own else host.address for host in self.hosts]
             lines = [f"{address} {name}\n" for address, name in zip(addresses, GPUS, strict=False)]
+            lines += [f"{address} gpu0{number}\n" for number, address in enumerate(addresses[3:], 4)]
             (lab.folder / f"hosts.{own.port}").write_text("".join(lines))
 
     def start(self, node, size, program, *options, daemon=("--private",), **env):
@@ -39,6 +42,15 @@ class Site:
     def start_on_hosts(self, node, size, program, *options, **keywords):
         hosts = ["--hosts", f"gpu[01-0{len(self.hosts)}]", "--node-rank", node]
         return self.start(node, size, program, *hosts, *options, **keywords)
+
+    @staticmethod
+    def has_all_voters(task):
+        """Whether the private cluster could bear as many losses as at its start."""
+        command = [BIN / "regroup", "nodes", "--json", "--socket", task.expect(type="job")["socket"]]
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+        nodes = json.loads(answer.stdout)["nodes"] if answer.returncode == 0 else []
+        voters = [node for node in nodes if node["voter"] and node["state"] == "up"]
+        return len(voters) == (5 if len(nodes) >= 5 else 3)
 
     def power_off(self, node, task):
         self.network.unplug(self.hosts[node])

@@ -63,7 +63,7 @@ struct fixed_text describe_member(const Rg__Member *member)
 /* The first entry stands for every value that the table lacks. */
 static const char *look_up(const char *const *table, size_t count, size_t value)
 {
-    return value < count ? table[value] : table[0];
+    return value < count && table[value] ? table[value] : table[0];
 }
 
 static struct fixed_text describe_note(const Rg__TaskNote *note)
@@ -80,6 +80,11 @@ static struct fixed_text describe_note(const Rg__TaskNote *note)
         [RG__TASK_NOTE__KIND__RESTART] = "starts the job again",
         [RG__TASK_NOTE__KIND__GIVE_UP] = "ends the job",
         [RG__TASK_NOTE__KIND__RESTRICTED] = "has failed, and cannot start again",
+        [RG__TASK_NOTE__KIND__READY] = "is ready to start",
+        [RG__TASK_NOTE__KIND__ASKING] = "asks whether the job runs",
+        [RG__TASK_NOTE__KIND__WELCOME] = "says how the job stands",
+        [RG__TASK_NOTE__KIND__TAKEN] = "is still there, and refuses its double",
+        [RG__TASK_NOTE__KIND__RETURNED] = "has come back",
     };
     if (note && note->kind == RG__TASK_NOTE__KIND__FOUNDER_REFUSED)
         return text_format("founder %" PRIu32 " is refused", note->count);

@@ -76,14 +76,13 @@ static int meet_and_run(const struct cli_arguments *arguments, struct run_config
     if (!run_config_choose_store_port(config))
         return CODE_FAILED;
     pid_t guard = getpid();
-    pid_t keeper = 0;
-    int code = CODE_OK;
-    if (config->task_map.is_from_meeting)
-        code = meeting_attend(arguments, config, &keeper);
-    if (code == CODE_OK)
-        code = run_configured_job(arguments, config);
+    struct meeting_remains remains = {0};
+    int code;
+    if (config->task_map.is_from_meeting && !meeting_attend(arguments, config, &remains, &code))
+        return code;
+    code = run_configured_job(arguments, config);
     if (getpid() == guard)
-        meeting_end_keeper(keeper);
+        meeting_leave(&remains, code);
     return code;
 }
 

@@ -96,14 +96,23 @@ static const char *find_missing_host(const Rg__Nodes *nodes, const struct task_m
     return NULL;
 }
 
-/* torchrun's lines say nothing of daemons, so tasks that have met start their own in place of refusing. */
-static bool wants_default_daemon(const struct task_map *map)
+/* A task that comes back may find that other nodes of its job are lost too. */
+static bool runs_group(struct querier *querier, const char *name)
 {
+    const Rg__Status *status = query_status(querier, name);
+    return status && status->n_groups > 0 && status->groups[0]->state != RG__GROUP_STATUS__STATE__FORMING;
+}
+
+/* torchrun's lines say nothing of daemons, so tasks that have met start their own in place of refusing. */
+static bool wants_default_daemon(const struct run_config *config)
+{
+    const struct task_map *map = &config->task_map;
     struct querier querier;
     bool is_wanted = querier_open(&querier, DEFAULT_SOCKET_PATH);
     if (is_wanted && map->is_from_meeting && map->hosts.count > 1) {
         const Rg__Nodes *nodes = query_nodes(&querier);
-        is_wanted = nodes && !find_missing_host(nodes, map);
+        is_wanted = nodes && (!find_missing_host(nodes, map) ||
+                              (config->is_returning && runs_group(&querier, config->name)));
     }
     querier_close(&querier);
     return is_wanted;
@@ -123,7 +132,7 @@ static int check_cluster_has_all_hosts(const struct run_config *config)
     int code = CODE_NO_DAEMON;
     if (!nodes)
         print_error("%s; or " PRIVATE_ADVICE, querier.error);
-    else if (missing)
+    else if (missing && !runs_group(&querier, config->name))
         print_error(
             "the daemon at %s is not in a cluster with %s, so the nodes would not form one job. Have the "
             "daemons joined in a cluster, or " PRIVATE_ADVICE,
@@ -152,7 +161,7 @@ int daemon_choose(const struct cli_arguments *arguments, struct run_config *conf
 {
     const char *path = named_socket(arguments);
     bool wants_private = arguments->values[OPTION_PRIVATE] || private_option(arguments);
-    if (!path && !wants_private && wants_default_daemon(&config->task_map))
+    if (!path && !wants_private && wants_default_daemon(config))
         path = DEFAULT_SOCKET_PATH;
     if (path) {
         set_socket(path, config);

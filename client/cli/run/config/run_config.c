@@ -211,6 +211,14 @@ void run_config_free(struct run_config *config)
         close(config->store_port_fd);
 }
 
+uint32_t run_config_digest(const struct run_config *config)
+{
+    char sizes[64];
+    snprintf(sizes, sizeof sizes, "%" PRIu32 " %" PRIu32 " %" PRIu32 " %" PRIu32 " %" PRIu32, config->size,
+             config->min_size, config->max_size, config->unit, config->spares);
+    return task_map_job_digest(&config->task_map, (char *[]){sizes, NULL});
+}
+
 uint32_t run_config_founders(const struct run_config *config)
 {
     return config->size / config->task_map.tasks;

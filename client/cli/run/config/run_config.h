@@ -3,6 +3,7 @@
 #define CLIENT_CLI_RUN_CONFIG_RUN_CONFIG_H
 
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -19,6 +20,9 @@ struct run_config {
     struct task_map task_map;
     struct host_address *addresses; /* the task map's, or NULL */
     struct torchrun_options torchrun;
+    bool is_returning; /* a meeting has given it its old place in a job that runs, so it founds none */
+    /* Shared with the meeting's keeper, for which the supervisor keeps it up to date; or NULL. */
+    atomic_bool *takes_nodes_back;
 
     /* These count over all tasks. */
     uint32_t size;
@@ -59,6 +63,9 @@ bool run_config_choose_store_port(struct run_config *config);
 
 /* Works out the sizes again, once a meeting has given the task map. Prints what is wrong. */
 bool run_config_resize(const struct cli_arguments *arguments, struct run_config *config);
+
+/* The same for tasks that agree on the hosts and the sizes. */
+uint32_t run_config_digest(const struct run_config *config);
 
 /* How many founders this task starts. Each task has an equal share, with consecutive ids. */
 uint32_t run_config_founders(const struct run_config *config);

@@ -80,14 +80,23 @@ uint32_t task_map_voters(const struct task_map *map, struct task_id voters[JOB_V
     return count;
 }
 
-bool task_map_is_voter(const struct task_map *map)
+uint32_t task_map_vital_host(const struct task_map *map)
 {
     struct task_id voters[JOB_VOTERS_MAX];
     uint32_t count = task_map_voters(map, voters);
-    for (uint32_t i = 0; i < count; i++)
-        if (voters[i].host == map->own.host && voters[i].local == map->own.local)
-            return true;
-    return false;
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t beside = 0;
+        for (uint32_t other = 0; other < count; other++)
+            beside += voters[other].host == voters[i].host;
+        if (2 * beside > count)
+            return voters[i].host;
+    }
+    return NO_HOST;
+}
+
+bool task_map_may_vote(const struct task_map *map)
+{
+    return map->own.local < HOST_VOTERS_MAX;
 }
 
 /* FNV-1a. It takes the text's final zero too, so that "ab", "c" differs from "a", "bc". */

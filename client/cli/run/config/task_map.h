@@ -15,6 +15,8 @@ enum {
     HOST_VOTERS_MAX = 3, /* and so the ports that a job may need on one host */
 };
 
+#define NO_HOST UINT32_MAX
+
 struct task_id {
     uint32_t host;  /* its host's index in the list */
     uint32_t local; /* its number among that host's tasks */
@@ -63,11 +65,14 @@ uint32_t task_map_tasks_on_own_host(const struct task_map *map);
 /* Each task has a private daemon: "gpu01", or "gpu01/2" where tasks share a host. */
 struct task_node_name task_map_node_name(const struct task_map *map, struct task_id task);
 
-/* Returns how many there are. A voter that is lost is not replaced. */
+/* Those that the job starts with. Returns how many there are. */
 uint32_t task_map_voters(const struct task_map *map, struct task_id voters[JOB_VOTERS_MAX]);
 
-/* Whether this task is one of them. */
-bool task_map_is_voter(const struct task_map *map);
+/* The host that has a majority of them, and whose loss thus ends the job; or NO_HOST. */
+uint32_t task_map_vital_host(const struct task_map *map);
+
+/* Whether this task has a port, and so is one of them or can replace one that is lost. */
+bool task_map_may_vote(const struct task_map *map);
 
 /* The same for the same tasks on the same hosts. */
 uint32_t task_map_digest(const struct task_map *map);

@@ -13,6 +13,7 @@
 #include "client/cli/run/core/remaining_tasks.h"
 #include "client/cli/run/core/respawn.h"
 #include "client/cli/run/core/restrictions.h"
+#include "proto/message.h"
 #include "proto/transitions.h"
 
 enum { GRACE_WITH_CHECKPOINTS_MS = 120000 };
@@ -41,6 +42,7 @@ static void begin_start(struct run_job *job, const struct run_config *config)
         .config = config,
         .processes = allocated(calloc(founders, sizeof *job->processes)),
         .process_count = founders,
+        .founder_count = founders,
         .running = founders,
         .first_exited_founder = NO_PROCESS,
         .first_failed_founder = NO_PROCESS,
@@ -68,6 +70,9 @@ void job_init(struct run_job *job, const struct run_config *config)
 static void free_start(struct run_job *job)
 {
     last_step_free(&job->last_step);
+    last_step_free(&job->arrival.last_step);
+    message_free(job->arrival.welcome);
+    free(job->arrival.is_heard);
     free(job->processes);
     remaining_config_free(job->remaining);
 }
@@ -100,6 +105,63 @@ void job_start_again(struct run_job *job)
     free_start(&old);
 }
 
+static void drop_founders(struct run_job *job)
+{
+    assert(job->restarts == 0 && job->group == GROUP_UNFORMED && job->processes[0].pid == 0);
+    job->process_count = job->founder_count = job->running = 0;
+}
+
+void job_return(struct run_job *job, const Rg__TaskNote *welcome)
+{
+    drop_founders(job);
+    const Rg__TaskNote__Standing *standing = welcome->standing;
+    job->restarts = welcome->start;
+    job->past.restarts_used = welcome->count;
+    job->past.furthest_step = welcome->step;
+    job->past.is_restartable = standing->is_restartable;
+    roster_take_empty_seats(&job->roster, welcome);
+    job->remaining = remaining_config_create(job->launch, &job->roster);
+    if (job->remaining)
+        job->config = job->remaining;
+
+    /* It starts no spare into a start that is over. */
+    job->next_spare_slot = run_config_slots(job->config);
+    if (standing->has_failed) {
+        set_group_state(job, GROUP_OVER);
+        job->group_failed = true;
+        job->failure_is_final = standing->failure_is_final;
+        job->group_failure = text_format("%s", welcome->text);
+    } else if (!standing->has_formed) {
+        /* A program that never joins takes no newcomer, and must not run a second time beside the rest. */
+        job->forming_failure = make_outcome(
+            CODE_FAILED, text_format("the task was lost, and came back, before the group formed"));
+    } else {
+        set_group_state(job, GROUP_FORMED);
+        job->loss = (struct job_loss){
+            .epoch = welcome->epoch, .member = NO_ID, .cause = text_format("a task was lost")};
+        job->next_spare_slot = run_config_founders(job->config);
+        for (uint32_t slot = 0; slot < job->next_spare_slot; slot++)
+            job_add_newcomer(job, slot, run_config_local_rank(job->config, slot), 0);
+    }
+}
+
+void job_miss_end(struct run_job *job, bool has_ended, struct fixed_text failure)
+{
+    drop_founders(job);
+    job->any_finished = true;
+    job->group_failed = *failure.text != '\0';
+    job->group_failure = failure;
+    if (has_ended || job->group_failed)
+        set_group_state(job, GROUP_OVER);
+}
+
+void job_lose_seat(struct run_job *job)
+{
+    job->has_lost_seat = true;
+    roster_leave(&job->roster);
+    set_group_state(job, GROUP_OVER);
+}
+
 int64_t job_grace_ms(const struct run_job *job)
 {
     /* Such a job writes a checkpoint before it exits. */
@@ -116,7 +178,7 @@ uint32_t job_add_newcomer(struct run_job *job, uint32_t slot, uint32_t local_ran
 
     /* The tasks take the numbers in turn, so that labels differ without any task asking another. */
     const struct task_map *task_map = &job->config->task_map;
-    uint32_t earlier_newcomers = index - run_config_founders(job->config);
+    uint32_t earlier_newcomers = index - job->founder_count;
     job->processes[index] = (struct job_process){
         .slot = slot,
         .local_rank = local_rank,
@@ -203,7 +265,7 @@ static void note_departure(struct run_job *job, const Rg__Event *event, bool is_
         respawn_note_departure(job, process);
     if (!process) {
         /* With several tasks, the member may well be that of another task on this node. */
-        if (called_leave && is_local && !run_config_is_multi_task(job->config))
+        if (called_leave && is_local && !run_config_is_multi_task(job->launch))
             job->unmatched_leavers++;
     } else if (event->kind == RG__EVENT__KIND__EXCLUDED) {
         process->excluded_by = event->rule;
@@ -222,7 +284,7 @@ void job_note_event(struct run_job *job, const Rg__Event *event, bool is_local)
     if (event->kind == RG__EVENT__KIND__TASK) {
         if (event->note && event->note->kind == RG__TASK_NOTE__KIND__FOUNDER_REFUSED)
             restrictions_note_refusal(job, event->note);
-        else if (event->note && run_config_is_multi_task(job->config))
+        else if (event->note && run_config_is_multi_task(job->launch))
             notes_receive(job, event->note);
         return;
     }

@@ -16,6 +16,7 @@
 #include "client/cli/exit_code.h"
 #include "client/cli/output/fixed_text.h"
 #include "client/cli/run/config/run_config.h"
+#include "client/cli/run/core/arrival_state.h"
 #include "client/cli/run/core/job_process.h"
 #include "client/cli/run/core/last_step.h"
 #include "client/cli/run/core/repeated_deaths.h"
@@ -73,6 +74,7 @@ struct job_past {
     uint64_t furthest_step; /* that the group has come to in any start */
     uint32_t restarts_used; /* of the whole job, since it last got further than that */
     struct repeated_deaths deaths;
+    uint64_t claimant; /* tells this run of the task's command from any other; 0 in a job of one task */
 };
 
 /* The group's latest loss, unless it has been rebuilt since. */
@@ -101,6 +103,13 @@ struct told_progress {
     int64_t pause_ms, again_ms; /* until it is repeated, if need be */
 };
 
+/* welcome.c: what this task has yet to say to those that ask. */
+struct owed_answers {
+    uint64_t objection_to; /* the latest claimant of this task's own seat, or 0 */
+    bool is_asked;
+    int64_t welcome_ms; /* when it is this task's turn; 0 until that is worked out */
+};
+
 /* job_start_again keeps the first part, and begins the rest afresh. */
 struct run_job {
     const struct run_config *launch; /* what was asked for, which the daemons and the result files go by */
@@ -112,9 +121,13 @@ struct run_job {
 
     struct start_ending ending;
     struct told_progress told;
+    struct owed_answers owed;
+    struct job_arrival arrival;
+    bool has_lost_seat; /* to a later run of its command */
 
     struct job_process *processes; /* in the order of their start, so the founders come first, by id */
     uint32_t process_count;
+    uint32_t founder_count;        /* 0 in a start that this task has come back to */
     uint32_t running;              /* how many have not exited */
     uint32_t first_exited_founder; /* an index, or NO_PROCESS */
     uint32_t first_failed_founder; /* likewise, of those whose exit code was not 0 */
@@ -165,6 +178,16 @@ void job_free(struct run_job *job);
 
 /* After a verdict to restart that includes this task: as job_init, for the next start. */
 void job_start_again(struct run_job *job);
+
+/* In place of the first start, none of whose processes has been started: takes up the one that the welcome
+ * describes. If its group runs, a newcomer is added for each founder that this task would have. */
+void job_return(struct run_job *job, const Rg__TaskNote *welcome);
+
+/* Likewise for a job that is over. Its group has ended, or has this failure, or neither. */
+void job_miss_end(struct run_job *job, bool has_ended, struct fixed_text failure);
+
+/* The other tasks go on with another in this one's place, so its processes are to go and it says no more. */
+void job_lose_seat(struct run_job *job);
 
 /* The time from a failure of the group, or a request to stop, until SIGKILL. */
 int64_t job_grace_ms(const struct run_job *job);

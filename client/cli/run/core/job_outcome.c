@@ -137,7 +137,7 @@ struct job_outcome job_outcome_of(const struct run_job *job)
     struct job_process_counts counts = count_processes(job);
     const struct job_process *unexcused = find_unexcused(job);
     bool all_are_out = counts.finished == 0 && !unexcused;
-    bool others_may_go_on = run_config_is_multi_task(job->config) || all_are_out;
+    bool others_may_go_on = run_config_is_multi_task(job->launch) || all_are_out;
     if (job->group == GROUP_FORMED && others_may_go_on)
         return make_outcome(CODE_NO_DAEMON,
                             text_format("lost touch with the job, which may go on elsewhere"));

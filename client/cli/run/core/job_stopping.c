@@ -156,7 +156,7 @@ bool job_needs_ending_check(const struct run_job *job)
         return true;
     /* A task does not see the exits of the other tasks' members. */
     bool leaver_may_have_exited =
-        job->first_exited_founder != NO_PROCESS || run_config_is_multi_task(job->config);
+        job->first_exited_founder != NO_PROCESS || run_config_is_multi_task(job->launch);
     return job_is_going_on(job) && job->any_left && leaver_may_have_exited && job->running > 0;
 }
 
@@ -206,7 +206,7 @@ static struct job_action dismiss_spares(struct run_job *job, int64_t now_ms)
 /* Other tasks keep the group going, so a member can be replaced even if it was this task's last. */
 static bool awaits_replacement(const struct run_job *job)
 {
-    if (!run_config_is_multi_task(job->config))
+    if (!run_config_is_multi_task(job->launch))
         return false;
     if (gpus_spare_may_start(job) || respawn_needs_size_check(job))
         return true;
@@ -223,7 +223,7 @@ static bool awaits_replacement(const struct run_job *job)
 /* Ends a start that the other tasks have given up, or may give up without this one's knowing. */
 static struct job_action follow_other_tasks(struct run_job *job, int64_t now_ms)
 {
-    if (job->stop != STOP_NONE || !run_config_is_multi_task(job->config))
+    if (job->stop != STOP_NONE || !run_config_is_multi_task(job->launch))
         return no_action;
     /* A founder can join, and die before the last one has. Its task then gives up on a group that forms. */
     if (job->group == GROUP_FORMED && *job->roster.failure.text) {
@@ -249,6 +249,8 @@ struct job_action job_review(struct run_job *job, int64_t now_ms)
         return no_action;
     }
 
+    if (job->has_lost_seat)
+        return kill_now(job, LOST_SEAT_TEXT, now_ms);
     if (roster_leaves_out_own_task(&job->roster))
         return kill_now(job, "the job has been started again without this task", now_ms);
 

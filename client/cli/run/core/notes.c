@@ -4,6 +4,7 @@
 #include "client/cli/clock.h"
 #include "client/cli/run/core/job_outcome.h"
 #include "client/cli/run/core/restart.h"
+#include "client/cli/run/core/welcome.h"
 
 enum { REPEAT_PAUSE_MS_MIN = 500, REPEAT_PAUSE_MS_MAX = 4000 };
 
@@ -13,7 +14,11 @@ Rg__TaskNote notes_complete(const struct run_job *job, struct note_draft *draft)
     Rg__TaskNote note = RG__TASK_NOTE__INIT;
     note.kind = draft->kind;
     note.task = job->roster.own_seat;
-    note.start = job->restarts;
+    note.start = job->arrival.welcome ? job->arrival.welcome->start : job->restarts;
+    note.launch = run_config_digest(job->launch);
+    note.claimant = draft->claimant ? draft->claimant : job->past.claimant;
+    if (draft->kind == RG__TASK_NOTE__KIND__WELCOME)
+        note.standing = &draft->standing;
     note.epoch = draft->epoch;
     note.step = draft->step;
     note.count = draft->count;
@@ -25,7 +30,7 @@ Rg__TaskNote notes_complete(const struct run_job *job, struct note_draft *draft)
 
 void notes_receive(struct run_job *job, const Rg__TaskNote *note)
 {
-    if (!roster_note(&job->roster, note, job->restarts))
+    if (welcome_receive(job, note) || !roster_note(&job->roster, note, job->restarts))
         return;
     if (note->kind == RG__TASK_NOTE__KIND__CRASH)
         deaths_note_crash(&job->past.deaths, note->step, note->epoch, note->text);
@@ -77,7 +82,7 @@ static struct fixed_text describe_progress(const struct run_job *job, Rg__TaskNo
     if (kind != job->ending.kind)
         reason = job_outcome_of(job).reason;
     bool is_own = job->stop_signal || !(job->group_failed || job->forming_failed_elsewhere);
-    if (!is_own || !run_config_is_multi_task(job->config))
+    if (!is_own || !run_config_is_multi_task(job->launch))
         return reason;
     const struct task_map *map = &job->launch->task_map;
     return text_format("on %s: %s", task_map_node_name(map, map->own).text, reason.text);

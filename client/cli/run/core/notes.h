@@ -21,6 +21,8 @@ struct note_draft {
     struct fixed_text text;
     uint32_t lost_tasks[LOST_TASKS_MAX];
     uint32_t lost_task_count;
+    uint64_t claimant;               /* 0 stands for this task's own */
+    Rg__TaskNote__Standing standing; /* of a welcome */
 };
 
 /* The result points into the draft, whose text it cuts to what a note holds. */

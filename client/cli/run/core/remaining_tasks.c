@@ -51,6 +51,9 @@ struct run_config *remaining_config_create(const struct run_config *launch, cons
     map_remaining_tasks(&launch->task_map, roster, &config->task_map);
     uint64_t tasks = config->task_map.tasks;
     config->size = (uint32_t)(tasks * run_config_founders(launch));
+    /* Leaves room for the members of a task that comes back. */
+    if (config->max_size == 0)
+        config->max_size = launch->size;
     config->spares = (uint32_t)(tasks * launch->spares / launch->task_map.tasks);
     return config;
 }

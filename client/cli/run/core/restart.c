@@ -24,7 +24,7 @@ static bool group_has_ended(const struct run_job *job)
 
 static bool has_shared_cluster(const struct run_job *job)
 {
-    return run_config_is_multi_task(job->config) && !run_config_has_private_daemon(job->config);
+    return run_config_is_multi_task(job->launch) && !run_config_has_private_daemon(job->config);
 }
 
 bool restart_is_enabled(const struct run_job *job)
@@ -93,6 +93,25 @@ static bool may_have_been_killed(const struct run_job *job, uint32_t seat)
     return has_shared_cluster(job) && job->roster.seats[seat].state == SEAT_SILENT;
 }
 
+bool restart_task_is_late(const struct run_job *job, const char *node)
+{
+    return group_has_ended(job) && !roster_leaves_out_own_task(&job->roster) &&
+           !last_step_had_leaver_on(&job->last_step, node);
+}
+
+/* It has its grace to end the newcomers that it has started. */
+int64_t restart_late_wait_ms(const struct run_job *job)
+{
+    return job->config->start_timeout_ms + job_grace_ms(job);
+}
+
+static bool is_late(const struct run_job *job, uint32_t seat)
+{
+    const struct task_map *map = &job->launch->task_map;
+    return run_config_has_own_cluster(job->launch) &&
+           restart_task_is_late(job, task_map_node_name(map, roster_task_of(map, seat)).text);
+}
+
 static int64_t deadline_for(const struct run_job *job, uint32_t seat)
 {
     int64_t since_ms = job->ending.waiting_since_ms;
@@ -100,7 +119,7 @@ static int64_t deadline_for(const struct run_job *job, uint32_t seat)
     if (may_have_been_killed(job, seat))
         return since_ms + (job->group_failed ? MIN(ROLL_CALL_MS, start_timeout_ms) : start_timeout_ms);
     if (!others_must_stop(job))
-        return NEVER;
+        return is_late(job, seat) ? since_ms + restart_late_wait_ms(job) : NEVER;
     return since_ms + job_grace_ms(job) + 2 * (int64_t)KILL_WAIT_MS + ROLL_CALL_MS;
 }
 
@@ -249,9 +268,10 @@ static bool says_the_same(const char *reason, const char *noted)
 /* That this task's own members have finished says nothing, once it knows of another's failure. */
 static bool may_go_on_elsewhere(const struct run_job *job, struct job_outcome own)
 {
-    if (!job->daemon_lost || !restart_is_enabled(job) || !run_config_is_multi_task(job->config))
+    if (!job->daemon_lost || !restart_is_enabled(job) || !run_config_is_multi_task(job->launch))
         return false;
-    bool is_between_starts = job->processes[0].pid == 0; /* so the outcome is the last start's */
+    bool is_between_starts =
+        job->founder_count > 0 && job->processes[0].pid == 0; /* so the outcome is the last start's */
     return own.code == CODE_FAILED ||
            (own.code == CODE_OK && (*job->roster.failure.text || is_between_starts));
 }
@@ -267,6 +287,8 @@ static struct fixed_text describe_lost_touch(const struct run_job *job, struct j
 struct job_outcome restart_final_outcome(const struct run_job *job, struct job_outcome own)
 {
     const struct task_roster *roster = &job->roster;
+    if (job->has_lost_seat)
+        return make_outcome(CODE_NO_DAEMON, text_format(LOST_SEAT_TEXT));
     if (roster_leaves_out_own_task(roster))
         return make_outcome(CODE_NO_DAEMON,
                             text_format("the job has been started again without this task%s%s",

@@ -13,6 +13,7 @@
 #include "client/cli/run/core/notes.h"
 
 #define LOST_TOUCH_TEXT "lost touch with the job, which may start again elsewhere"
+#define LOST_SEAT_TEXT "another run of this command has taken this task's place in the job"
 
 /* Whether a failure of this start could lead to another. All tasks that have read the same events agree on
  * it. */
@@ -20,6 +21,11 @@ bool restart_is_enabled(const struct run_job *job);
 
 /* Whether the other tasks could start the job again if this one were lost. */
 bool restart_can_do_without_task(const struct run_job *job);
+
+/* Whether the group has ended with no member on that private daemon's node. Such a task has come back too
+ * late for any of the job's work, so the others wait for it only for restart_late_wait_ms. */
+bool restart_task_is_late(const struct run_job *job, const char *node);
+int64_t restart_late_wait_ms(const struct run_job *job);
 
 /* This task is done with the start. are_gone: none of its processes has outlived SIGKILL. */
 void restart_note_ending(struct run_job *job, const struct job_outcome *outcome, bool are_gone,

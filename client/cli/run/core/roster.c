@@ -8,7 +8,7 @@
 #include "proto/transitions.h"
 
 /* Notes are repeated, so one that would lead back is passed over. A verdict can empty any seat, and
- * each start has a fresh record for the others. */
+ * each start has a fresh record for the others. So has a task that comes back. */
 static const state_set seat_transitions[] = {
     [SEAT_SILENT] = TO(SEAT_STOPPING) | TO(SEAT_ENDED) | TO(SEAT_SIGNALLED) | TO(SEAT_EMPTY),
     [SEAT_STOPPING] = TO(SEAT_ENDED) | TO(SEAT_SIGNALLED) | TO(SEAT_EMPTY),
@@ -61,8 +61,10 @@ void roster_free(struct task_roster *roster)
 void roster_start_again(struct task_roster *roster)
 {
     assert(roster->verdict == VERDICT_RESTART);
-    *roster = (struct task_roster){
-        .seats = roster->seats, .seat_count = roster->seat_count, .own_seat = roster->own_seat};
+    *roster = (struct task_roster){.seats = roster->seats,
+                                   .seat_count = roster->seat_count,
+                                   .own_seat = roster->own_seat,
+                                   .returns = roster->returns};
     for (uint32_t i = 0; i < roster->seat_count; i++)
         if (roster->seats[i].state != SEAT_EMPTY)
             roster->seats[i] = (struct roster_seat){.state = SEAT_SILENT};
@@ -174,6 +176,26 @@ bool roster_note(struct task_roster *roster, const Rg__TaskNote *note, uint32_t 
         break;
     }
     return true;
+}
+
+void roster_note_return(struct task_roster *roster, uint32_t seat)
+{
+    assert(seat < roster->seat_count && seat != roster->own_seat);
+    roster->seats[seat] = (struct roster_seat){.state = SEAT_SILENT};
+    roster->returns++;
+}
+
+void roster_take_empty_seats(struct task_roster *roster, const Rg__TaskNote *welcome)
+{
+    for (size_t i = 0; i < welcome->n_lost_tasks; i++)
+        if (welcome->lost_tasks[i] < roster->seat_count && welcome->lost_tasks[i] != roster->own_seat)
+            advance_seat(&roster->seats[welcome->lost_tasks[i]], SEAT_EMPTY);
+}
+
+void roster_leave(struct task_roster *roster)
+{
+    advance_seat(&roster->seats[roster->own_seat], SEAT_EMPTY);
+    roster->verdict = VERDICT_GIVE_UP;
 }
 
 void roster_note_recovery(struct task_roster *roster)

@@ -14,6 +14,8 @@
 #include "client/cli/output/fixed_text.h"
 #include "client/cli/run/config/task_map.h"
 
+#define NO_SEAT UINT32_MAX
+
 /* roster.c has the table. */
 enum seat_state {
     SEAT_SILENT,    /* nothing has been heard of it in this start */
@@ -43,6 +45,7 @@ struct task_roster {
     struct fixed_text restriction;
     struct fixed_text signal; /* why a task has left, unless the group has gone on without it */
 
+    uint32_t returns; /* how often a task has come back, in all starts */
     bool any_succeeded;
     bool any_signalled;
     uint32_t supply_epoch; /* the latest in which any task has counted its newcomers */
@@ -61,6 +64,15 @@ struct task_id roster_task_of(const struct task_map *map, uint32_t seat);
 
 /* start is the number of restarts so far. Returns false for a note that is out of date or out of place. */
 bool roster_note(struct task_roster *roster, const Rg__TaskNote *note, uint32_t start);
+
+/* Another task has come back, so whatever was known of its seat is about its earlier run. */
+void roster_note_return(struct task_roster *roster, uint32_t seat);
+
+/* For this task, when it comes back. Its own seat is not left empty. */
+void roster_take_empty_seats(struct task_roster *roster, const Rg__TaskNote *welcome);
+
+/* This task is out of the job, and takes no further note. */
+void roster_leave(struct task_roster *roster);
 
 /* The group has recovered, so a task that left before is only a loss like any other. */
 void roster_note_recovery(struct task_roster *roster);

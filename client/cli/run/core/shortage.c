@@ -51,7 +51,7 @@ static uint32_t count_own_supply(const struct run_job *job, uint32_t own_spares)
 /* All tasks have the same options. The members of a broken unit can become spares by themselves. */
 static bool others_may_supply(const struct run_job *job, const Rg__GroupStatus *group)
 {
-    return run_config_is_multi_task(job->config) &&
+    return run_config_is_multi_task(job->launch) &&
            (respawn_is_enabled(job) || job->config->spares > 0 || settings_unit(group->settings) > 1);
 }
 

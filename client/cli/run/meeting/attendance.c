@@ -116,8 +116,9 @@ int64_t attendance_tell_status(struct attendance *self)
     return NEVER;
 }
 
-bool attendance_time_out(const struct attendance *self)
+bool attendance_time_out(struct attendance *self)
 {
+    self->has_timed_out = true;
     /* A host that gives up first would otherwise take the cause with it. */
     struct fixed_text cause = self->status;
     if (*self->heard.text && strcmp(self->heard.text, self->status.text) != 0)

@@ -21,7 +21,8 @@ struct attendance {
     struct tls tls;
     int64_t timeout_ms;
     int64_t deadline_ms;
-    bool was_late; /* it has been told that the job runs already */
+    bool was_late; /* it has been told that the job runs already, or was lost in it */
+    bool has_timed_out;
 
     Meeting__Hello hello;
     Meeting__Term terms[MEETING_TERMS];
@@ -38,6 +39,8 @@ struct attendance {
     /* The result. */
     Meeting__Lineup *lineup; /* NULL until the job starts */
     uint32_t rank;
+    bool is_returning;             /* the lineup is that of a job that runs already */
+    struct fixed_text own_address; /* then: at which it has come back */
 };
 
 /* Finds the secret, and notes its source in the config. Prints an error. Call attendance_free either way. */
@@ -49,7 +52,7 @@ void attendance_free(struct attendance *self);
 int64_t attendance_tell_status(struct attendance *self);
 
 /* Prints that the time has run out, with the last status. Returns false. */
-bool attendance_time_out(const struct attendance *self);
+bool attendance_time_out(struct attendance *self);
 
 /* Prints that this task has no place, and why. Returns false. */
 bool attendance_turn_back(const struct attendance *self, const char *reason);

@@ -128,6 +128,27 @@ static void take_lineup(struct guest_visit *visit, Meeting__ToGuest *message)
     end_visit(visit, GUEST_STARTS, NO_TEXT);
 }
 
+static void take_old_place(struct guest_visit *visit, const Meeting__OldPlace *place)
+{
+    struct attendance *self = visit->attendance;
+    self->rank = place->rank;
+    self->is_returning = true;
+    self->own_address = text_format("%s", place->address);
+    visit->has_enough = true;
+}
+
+static void take_recall(struct guest_visit *visit)
+{
+    const struct attendance *self = visit->attendance;
+    Meeting__Lineup none = MEETING__LINEUP__INIT;
+    Meeting__ToHost message = MEETING__TO_HOST__INIT;
+    message.body_case = MEETING__TO_HOST__BODY_LINEUP;
+    message.lineup = self->lineup && *self->config->takes_nodes_back ? self->lineup : &none;
+    /* A host that does not read is sent no more. */
+    if (!meeting_link_has_output(&visit->link))
+        meeting_link_send(&visit->link, &message.base);
+}
+
 static void take_refusal(struct guest_visit *visit, const Meeting__Refusal *refusal)
 {
     enum guest_outcome outcome = GUEST_REFUSED;
@@ -156,6 +177,12 @@ static void take_message(struct guest_visit *visit, Meeting__ToGuest *message)
         break;
     case MEETING__TO_GUEST__BODY_REFUSAL:
         take_refusal(visit, message->refusal);
+        break;
+    case MEETING__TO_GUEST__BODY_OLD_PLACE:
+        take_old_place(visit, message->old_place);
+        break;
+    case MEETING__TO_GUEST__BODY_RECALL:
+        take_recall(visit);
         break;
     default:
         end_visit(visit, GUEST_REFUSED, text_format("the host has another version of regroup"));
@@ -222,6 +249,7 @@ enum guest_outcome guest_visit(struct attendance *self)
         return GUEST_UNHEARD;
     struct guest_visit visit = {.attendance = self};
     self->rank = NO_RANK;
+    self->is_returning = false;
     meeting_link_open(&visit.link, &self->tls, fd, true);
     say_hello(&visit);
     follow_host(&visit);
@@ -232,6 +260,7 @@ enum guest_outcome guest_visit(struct attendance *self)
 void guest_bear_witness(struct attendance *self)
 {
     self->hello.is_witness = true;
+    self->hello.witness_rank = self->rank;
     self->deadline_ms = NEVER;
     self->notice_ms = NEVER;
     for (;;) {

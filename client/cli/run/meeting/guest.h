@@ -18,7 +18,8 @@ enum guest_outcome {
 enum guest_outcome guest_visit(struct attendance *self);
 
 /* For a task of a running job. If the address's node is lost and comes again, it holds a new meeting, and
- * might start the same job a second time. So this stays connected to whichever host is there, to tell it. */
+ * might start the same job a second time. So this stays connected to whichever host is there, to tell it,
+ * and to give it the lineup. The connection also shows the host that this task is alive. */
 _Noreturn void guest_bear_witness(struct attendance *self);
 
 #endif

@@ -28,6 +28,7 @@ enum {
     FIRST_NOTICE_MS = 1000,
     PROGRESS_PAUSE_MS = 250, /* each goes to every guest, so there is not one for each arrival */
     REFUSAL_NOTICES_MAX = 16,
+    RECALL_PAUSE_MS = 250, /* until the next witness is asked for the lineup */
 };
 
 enum visitor_state {
@@ -63,6 +64,9 @@ struct meeting_host {
     struct gathering_task own;
     uint16_t voters_port;
     uint8_t *lineup; /* framed, for all guests */
+    size_t lineup_size;
+    int64_t recall_ms;    /* not before then */
+    uint32_t last_recall; /* an index into the visitors */
 
     int listener;
     int64_t accept_ms;                 /* not before then */
@@ -121,21 +125,99 @@ static bool is_loopback(const char *address)
     return strncmp(address, "127.", strlen("127.")) == 0 || strcmp(address, "::1") == 0;
 }
 
+static bool is_on_this_machine(const struct meeting_visitor *visitor)
+{
+    struct meeting_address reached = meeting_link_own_address(&visitor->link);
+    return is_loopback(reached.text) || strcmp(reached.text, visitor->address.text) == 0;
+}
+
 static void admit(struct meeting_host *host, struct meeting_visitor *visitor, const Meeting__Hello *hello)
 {
     visitor->task.hello = hello;
     struct meeting_address reached = meeting_link_own_address(&visitor->link);
-    bool is_on_this_machine = is_loopback(reached.text) || strcmp(reached.text, visitor->address.text) == 0;
-    if (!is_on_this_machine)
+    if (!is_on_this_machine(visitor))
         memcpy(visitor->task.host_address, reached.text, sizeof reached.text);
     set_state(host, visitor, VISITOR_GUEST, NEVER);
     gathering_add(&host->gathering, &visitor->task, clock_now_ms());
+}
+
+static uint32_t find_old_rank(const struct meeting_host *host, const Meeting__Lineup *lineup,
+                              const Meeting__Hello *hello, const char *address)
+{
+    bool *is_alive = allocated(calloc(lineup->n_task_machines, sizeof *is_alive));
+    if (host->attendance->lineup)
+        is_alive[host->attendance->rank] = true;
+    for (uint32_t i = 0; i < host->count; i++) {
+        const struct meeting_visitor *visitor = host->visitors[i];
+        if (visitor->state == VISITOR_WITNESS &&
+            visitor->hello->hello->witness_rank < lineup->n_task_machines)
+            is_alive[visitor->hello->hello->witness_rank] = true;
+    }
+    uint32_t rank = lineup_find_old_rank(lineup, hello, address, is_alive);
+    free(is_alive);
+    return rank;
+}
+
+static void send_lineup(struct meeting_host *host, struct meeting_visitor *visitor)
+{
+    meeting_link_send_last(&visitor->link, host->lineup, host->lineup_size);
+    set_state(host, visitor, VISITOR_LEAVING, clock_now_ms() + LEAVING_MS);
+}
+
+/* For a guest that is late. Returns false if it has no old place in the job. */
+static bool take_back(struct meeting_host *host, struct meeting_visitor *visitor, const Meeting__Hello *hello)
+{
+    const struct attendance *attendance = host->attendance;
+    const Meeting__Lineup *lineup = attendance->lineup;
+    if (!*attendance->config->takes_nodes_back)
+        return false;
+    Meeting__OldPlace place = MEETING__OLD_PLACE__INIT;
+    place.address = hello->address;
+    if (!hello->address_is_given && is_on_this_machine(visitor))
+        place.address = lineup->machines[lineup->task_machines[attendance->rank]]->address;
+    place.rank = find_old_rank(host, lineup, hello, place.address);
+    if (place.rank == NO_RANK)
+        return false;
+    Meeting__ToGuest message = MEETING__TO_GUEST__INIT;
+    message.body_case = MEETING__TO_GUEST__BODY_OLD_PLACE;
+    message.old_place = &place;
+    meeting_link_send(&visitor->link, &message.base);
+    send_lineup(host, visitor);
+    return true;
+}
+
+/* A witness's answer to a recall. Takes the lineup out of the message if the host has a place in it. */
+static void take_recalled(struct meeting_host *host, const struct meeting_visitor *witness,
+                          Meeting__ToHost *message)
+{
+    struct attendance *attendance = host->attendance;
+    const struct torchrun_options *torchrun = &attendance->config->torchrun;
+    const Meeting__Lineup *lineup = message->lineup;
+    uint32_t witness_rank = witness->hello->hello->witness_rank;
+    if (attendance->lineup ||
+        !lineup_is_valid(lineup, witness_rank, torchrun->nodes_min, torchrun->nodes_max))
+        return;
+    struct meeting_address reached = meeting_link_own_address(&witness->link);
+    const char *address = reached.text;
+    if (attendance->hello.address_is_given)
+        address = attendance->hello.address;
+    else if (is_on_this_machine(witness))
+        address = lineup->machines[lineup->task_machines[witness_rank]]->address;
+    attendance->rank = find_old_rank(host, lineup, &attendance->hello, address);
+    if (attendance->rank == NO_RANK)
+        return;
+    attendance->is_returning = true;
+    attendance->own_address = text_format("%s", address);
+    attendance->lineup = message->lineup;
+    message->lineup = NULL;
 }
 
 static void take_hello(struct meeting_host *host, struct meeting_visitor *visitor,
                        const Meeting__Hello *hello)
 {
     struct gathering_verdict verdict = gathering_judge(&host->gathering, hello);
+    if (verdict.is_refused && verdict.kind == MEETING__REFUSAL__KIND__LATE && take_back(host, visitor, hello))
+        return;
     if (verdict.is_refused) {
         if (!hello->is_witness)
             mention_refusal(host, visitor, verdict.reason.text);
@@ -162,6 +244,11 @@ static void take_message(struct meeting_host *host, struct meeting_visitor *visi
     if (visitor->state == VISITOR_UNKNOWN && message->body_case == MEETING__TO_HOST__BODY_HELLO) {
         visitor->hello = message;
         take_hello(host, visitor, message->hello);
+        return;
+    }
+    if (visitor->state == VISITOR_WITNESS && message->body_case == MEETING__TO_HOST__BODY_LINEUP) {
+        take_recalled(host, visitor, message);
+        message_free(message);
         return;
     }
     bool is_answer = message->body_case == MEETING__TO_HOST__BODY_PRESENT && visitor->task.unanswered > 0;
@@ -321,29 +408,63 @@ static void call_roll(struct meeting_host *host)
     }
 }
 
+/* Asks the witnesses in turn, since a lineup can be large. Returns when to call it again. */
+static int64_t recall_lineup(struct meeting_host *host)
+{
+    if (host->gathering.witnesses == 0)
+        return NEVER;
+    if (clock_now_ms() < host->recall_ms)
+        return host->recall_ms;
+    do
+        host->last_recall = (host->last_recall + 1) % host->count;
+    while (host->visitors[host->last_recall]->state != VISITOR_WITNESS);
+    struct meeting_link *link = &host->visitors[host->last_recall]->link;
+    Meeting__Recall recall = MEETING__RECALL__INIT;
+    Meeting__ToGuest message = MEETING__TO_GUEST__INIT;
+    message.body_case = MEETING__TO_GUEST__BODY_RECALL;
+    message.recall = &recall;
+    meeting_link_expect_lineup(link);
+    if (!link->is_blocked)
+        meeting_link_send(link, &message.base);
+    host->recall_ms = clock_now_ms() + RECALL_PAUSE_MS;
+    return host->recall_ms;
+}
+
+static void frame_lineup(struct meeting_host *host)
+{
+    Meeting__ToGuest message = MEETING__TO_GUEST__INIT;
+    message.body_case = MEETING__TO_GUEST__BODY_LINEUP;
+    message.lineup = host->attendance->lineup;
+    host->lineup_size = frame_size(&message.base);
+    host->lineup = allocated(malloc(host->lineup_size));
+    frame_pack(&message.base, host->lineup);
+}
+
 static void start(struct meeting_host *host)
 {
     struct attendance *attendance = host->attendance;
     attendance->lineup = lineup_make(&host->gathering, attendance->config->name, host->voters_port);
     attendance->rank = host->own.rank;
-    Meeting__ToGuest message = MEETING__TO_GUEST__INIT;
-    message.body_case = MEETING__TO_GUEST__BODY_LINEUP;
-    message.lineup = attendance->lineup;
-    size_t size = frame_size(&message.base);
-    host->lineup = allocated(malloc(size));
-    frame_pack(&message.base, host->lineup);
-
+    frame_lineup(host);
     for (uint32_t i = 0; i < host->count; i++) {
         struct meeting_visitor *visitor = host->visitors[i];
         if (visitor->state != VISITOR_GUEST)
             continue;
-        if (visitor->task.rank == NO_RANK) {
+        if (visitor->task.rank == NO_RANK)
             refuse(host, visitor, MEETING__REFUSAL__KIND__LATE, "the job has started with all its nodes");
-        } else {
-            meeting_link_send_last(&visitor->link, host->lineup, size);
-            set_state(host, visitor, VISITOR_LEAVING, clock_now_ms() + LEAVING_MS);
-        }
+        else
+            send_lineup(host, visitor);
     }
+}
+
+/* The guests that have waited here dial again, and get their old places once the host has its own. */
+static void resume(struct meeting_host *host)
+{
+    gathering_resume(&host->gathering);
+    frame_lineup(host);
+    for (uint32_t i = 0; i < host->count; i++)
+        if (host->visitors[i]->state == VISITOR_GUEST)
+            refuse(host, host->visitors[i], MEETING__REFUSAL__KIND__LATE, "the job has started already");
 }
 
 /* After a mere timeout the guests go on waiting, since the host may be started again. */
@@ -409,7 +530,12 @@ bool host_gather(struct meeting_host *host)
             host->progress_ms = clock_now_ms() + PROGRESS_PAUSE_MS; /* by when it is mostly over */
         }
         int64_t deadline_ms = earlier(gathering_review_ms(&host->gathering), tell_progress(host));
+        deadline_ms = earlier(deadline_ms, recall_lineup(host));
         take_turn(host, earlier(deadline_ms, attendance_tell_status(host->attendance)));
+        if (host->attendance->is_returning) {
+            resume(host);
+            return true;
+        }
     }
 }
 

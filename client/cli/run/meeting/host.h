@@ -15,7 +15,8 @@ struct meeting_host *host_open(struct attendance *attendance, int listener, uint
 /* Returns true once the attendance has the result, or false after printing an error. */
 bool host_gather(struct meeting_host *host);
 
-/* For after that: sends the guests the result, and tells each task that comes later that it is late. */
+/* For after that: sends the guests the result. A task that comes later gets its old place if the job has lost
+ * it, and is otherwise told that it is late. */
 _Noreturn void host_keep_door(struct meeting_host *host);
 
 /* Sends nothing, so the meeting lives on in a child that has been forked. NULL is allowed. */

@@ -55,6 +55,12 @@ void meeting_link_open(struct meeting_link *link, const struct tls *tls, int fd,
     check_allocation(tls_session_init(&link->session, tls, fd, is_guest, 0));
 }
 
+void meeting_link_expect_lineup(struct meeting_link *link)
+{
+    link->reader.limit = TO_GUEST_BYTES_MAX;
+    link->budget = FROM_GUEST_BYTES_MAX + TO_GUEST_BYTES_MAX;
+}
+
 void meeting_link_close(struct meeting_link *link)
 {
     tls_session_free(&link->session);

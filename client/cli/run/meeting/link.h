@@ -37,6 +37,9 @@ enum meeting_input {
 /* Takes the socket over. A guest reads ToGuest, and a host ToHost. */
 void meeting_link_open(struct meeting_link *link, const struct tls *tls, int fd, bool is_guest);
 
+/* For a host: the guest's next message may be as large as a lineup. */
+void meeting_link_expect_lineup(struct meeting_link *link);
+
 /* Sends nothing, so the link lives on in a child that has been forked. */
 void meeting_link_close(struct meeting_link *link);
 

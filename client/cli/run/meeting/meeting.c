@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -21,6 +22,7 @@
 #include "client/cli/run/meeting/core/lineup.h"
 #include "client/cli/run/meeting/guest.h"
 #include "client/cli/run/meeting/host.h"
+#include "client/cli/run/output/result_file.h"
 #include "client/cli/run/process/guard.h"
 
 enum { RETRY_PAUSE_MIN_MS = 25, RETRY_PAUSE_MAX_MS = 1000, VOTERS_PORT_TRIES_MAX = 16 };
@@ -118,6 +120,10 @@ static bool take_lineup(const struct attendance *self, const struct cli_argument
 {
     const Meeting__Lineup *lineup = self->lineup;
     struct task_map *map = &config->task_map;
+    config->is_returning = self->is_returning;
+    if (self->is_returning && !lineup_move_task(self->lineup, self->rank, self->own_address.text))
+        return print_error("the others cannot use the address '%.200s'; give --local-addr",
+                           self->own_address.text);
     config->addresses = lineup_fill_map(lineup, self->rank, map);
     /* srun puts the output of its tasks together, so that one of them is enough to report the events. */
     uint32_t own;
@@ -145,9 +151,6 @@ static _Noreturn void keep(struct attendance *self, struct meeting_host *host, p
 
 static bool start_keeper(struct attendance *self, struct meeting_host *host, pid_t *keeper)
 {
-    /* Only a job that may be smaller can start twice. For any other, the voters say why a late node waits. */
-    if (!host && !torchrun_is_elastic(&self->config->torchrun) && !task_map_is_voter(&self->config->task_map))
-        return true;
     pid_t parent = getpid();
     pid_t child = fork();
     if (child < 0)
@@ -158,28 +161,66 @@ static bool start_keeper(struct attendance *self, struct meeting_host *host, pid
     return true;
 }
 
-int meeting_attend(const struct cli_arguments *arguments, struct run_config *config, pid_t *keeper)
+/* The memory lasts as long as the processes. */
+static bool share_flag_with_keeper(struct run_config *config)
 {
-    struct attendance self;
-    struct meeting_host *host = NULL;
-    *keeper = 0;
-    int code = CODE_OK;
-    if (!attendance_init(&self, arguments, config))
-        code = CODE_FAILED;
-    else if (!meet(&self, arguments, &host))
-        code = CODE_NO_DAEMON;
-    else if (!take_lineup(&self, arguments, config))
-        code = CODE_USAGE;
-    if (code == CODE_OK && !start_keeper(&self, host, keeper))
-        code = CODE_FAILED;
-    host_close(host);
-    attendance_free(&self);
-    return code;
+    void *flag = mmap(NULL, sizeof(atomic_bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (flag == MAP_FAILED)
+        return print_error("cannot share memory with the process that tells late nodes of this job: %m");
+    config->takes_nodes_back = flag;
+    return true;
 }
 
-void meeting_end_keeper(pid_t keeper)
+/* Returns the exit code. */
+static int explain_no_job(const struct attendance *self, const struct presence_mark *mark)
 {
+    struct job_outcome outcome;
+    if (self->has_timed_out && result_read_missed(self->config, &outcome)) {
+        print_notice("%s", outcome.reason.text);
+        return outcome.code;
+    }
+    if (self->has_timed_out && presence_is_marked(mark))
+        print_error("there is no job to join: this node was lost in it, and does not do it again alone. To "
+                    "start it on one node, remove %s",
+                    mark->path);
+    return CODE_NO_DAEMON;
+}
+
+static bool attend(struct attendance *self, const struct cli_arguments *arguments, struct run_config *config,
+                   struct meeting_remains *remains, int *code)
+{
+    struct presence_mark mark = presence_mark_of(self);
+    struct job_outcome missed;
+    self->was_late = presence_is_marked(&mark) || result_read_missed(config, &missed);
+    struct meeting_host *host = NULL;
+    if (!meet(self, arguments, &host))
+        *code = explain_no_job(self, &mark);
+    else if (!take_lineup(self, arguments, config))
+        *code = CODE_USAGE;
+    else if (start_keeper(self, host, &remains->keeper) && host && run_config_is_multi_task(config))
+        remains->mark = mark;
+    presence_set(&remains->mark);
+    host_close(host);
+    return remains->keeper != 0;
+}
+
+bool meeting_attend(const struct cli_arguments *arguments, struct run_config *config,
+                    struct meeting_remains *remains, int *code)
+{
+    struct attendance self;
+    *code = CODE_FAILED;
+    bool has_part = attendance_init(&self, arguments, config) && share_flag_with_keeper(config) &&
+                    attend(&self, arguments, config, remains, code);
+    attendance_free(&self);
+    return has_part;
+}
+
+void meeting_leave(const struct meeting_remains *remains, int code)
+{
+    if (code != CODE_NO_DAEMON)
+        presence_clear(&remains->mark);
     /* If somebody has killed it, the guard has reaped it, and its pid may be another's by now. */
+    pid_t keeper = remains->keeper;
     if (keeper == 0 || waitpid(keeper, NULL, WNOHANG) != 0)
         return;
     kill(keeper, SIGKILL);

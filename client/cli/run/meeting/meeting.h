@@ -6,21 +6,31 @@
  * roll and sends each the same lineup. Until then any task may die and come again.
  *
  * A child process, the keeper, then lasts as long as the task, so that no later task starts the job a second
- * time. The host's keeper goes on listening, and turns them away. Those of the voters are witnesses, in case
- * the host's machine is lost and comes back. */
+ * time. The host's keeper goes on listening. It gives the lineup to a task that the job has lost, and turns
+ * the rest away. The guests' keepers are witnesses: they show the host which tasks are alive, and give it the
+ * lineup if its own machine is lost and comes back. */
 #ifndef CLIENT_CLI_RUN_MEETING_MEETING_H
 #define CLIENT_CLI_RUN_MEETING_MEETING_H
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "client/cli/arguments.h"
 #include "client/cli/run/config/run_config.h"
+#include "client/cli/run/meeting/presence.h"
 
-/* Gives the config its task map, sizes, name and ports. *keeper is 0 if there is none. Returns an exit code,
- * after printing an error. */
-int meeting_attend(const struct cli_arguments *arguments, struct run_config *config, pid_t *keeper);
+/* What a meeting leaves for as long as the task runs. Zero it if there is no meeting. */
+struct meeting_remains {
+    pid_t keeper; /* 0 if there is none */
+    struct presence_mark mark;
+};
 
-/* Does nothing for 0. */
-void meeting_end_keeper(pid_t keeper);
+/* Gives the config its task map, sizes, name and ports. Returns false if this task has no part in a job,
+ * after printing why and setting the exit code. */
+bool meeting_attend(const struct cli_arguments *arguments, struct run_config *config,
+                    struct meeting_remains *remains, int *code);
+
+/* For a task that ends with this exit code. */
+void meeting_leave(const struct meeting_remains *remains, int code);
 
 #endif

@@ -2,6 +2,7 @@
  * print a JSON record on stdout. */
 #include "client/cli/run/output/report.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -43,13 +44,13 @@ void report_free(struct run_report *report)
     free(report->task_may_be_gone);
 }
 
-void report_choose_reporting_task(struct run_report *report, const Rg__Events *page)
+void report_choose_reporting_task(struct run_report *report, const Rg__Events *page, uint64_t after)
 {
     const struct run_config *config = report->config;
     for (size_t i = 0; i < page->n_events; i++) {
         const Rg__Event *event = page->events[i];
         bool is_about_founder = event->member && event->member->id < config->size;
-        if (event->kind == RG__EVENT__KIND__EXCLUDED && is_about_founder)
+        if (event->kind == RG__EVENT__KIND__EXCLUDED && is_about_founder && event->sequence > after)
             report->task_may_be_gone[event->member->id / run_config_founders(config)] = true;
     }
     while (report->reporting_task < config->task_map.tasks &&
@@ -102,6 +103,33 @@ void report_job(struct run_report *report)
     else if (is_private && reports_group_events(report))
         say(report,
             text_format("started a private daemon; see 'regroup status --socket %s'", config->socket).text);
+}
+
+void report_vital_host(struct run_report *report)
+{
+    const struct task_map *map = &report->config->task_map;
+    if (!run_config_has_own_cluster(report->config) || map->hosts.count != 2 || !reports_group_events(report))
+        return;
+    uint32_t vital = task_map_vital_host(map);
+    assert(vital != NO_HOST); /* the voters are odd in number */
+    report_notice(
+        report,
+        "this job cannot survive the loss of %s, only that of %s; it takes three nodes to survive any",
+        map->hosts.names[vital], map->hosts.names[1 - vital]);
+}
+
+void report_return(struct run_report *report)
+{
+    const struct run_job *job = report->job;
+    if (report->config->json)
+        emit(report, "return",
+             json_pack("{si si}", "count", (int)job->restarts, "newcomers", (int)job->process_count));
+    else if (job->process_count > 0)
+        report_notice(report,
+                      "the job runs already, so this task comes back to it with %" PRIu32 " newcomer%s",
+                      job->process_count, plural_s(job->process_count));
+    else
+        report_notice(report, "this task has come back to a start of the job that cannot go on");
 }
 
 static json_t *json_from_id(uint32_t id)
@@ -301,6 +329,6 @@ void report_summary(struct run_report *report, const struct job_outcome *outcome
 {
     if (report->config->json)
         emit_summary(report, outcome);
-    else if (outcome->code != CODE_OK || !job_all_members_finished(report->job))
+    else if (outcome->code != CODE_OK || report->outcome_is_news || !job_all_members_finished(report->job))
         say(report, outcome->reason.text);
 }

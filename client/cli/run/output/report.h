@@ -23,6 +23,8 @@ struct run_report {
     struct log_folder log_folder;
     struct fixed_text daemon_warning; /* the private daemon's latest, which may explain a failed start */
 
+    bool outcome_is_news; /* it is told even if it is a success */
+
     /* srun merges the tasks' output, so there only one task prints the group's events. */
     bool *task_may_be_gone; /* by rank: one of its founders was excluded */
     uint32_t
@@ -33,11 +35,16 @@ struct run_report {
 void report_init(struct run_report *report, const struct run_job *job);
 void report_free(struct run_report *report);
 
-/* Call it before any of these events is reported, so that the loss of the reporting task is told
- * by the next. */
-void report_choose_reporting_task(struct run_report *report, const Rg__Events *page);
+/* Call it before any of the events after that sequence is reported, so that the loss of the reporting task is
+ * told by the next. */
+void report_choose_reporting_task(struct run_report *report, const Rg__Events *page, uint64_t after);
 
 void report_job(struct run_report *report);
+
+/* Says nothing unless the job has private daemons on two nodes. */
+void report_vital_host(struct run_report *report);
+
+void report_return(struct run_report *report);
 void report_started(struct run_report *report, const struct job_process *process);
 
 /* Call it before the job notes the admission, so that the process still has its old name. */

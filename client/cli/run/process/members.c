@@ -132,7 +132,7 @@ struct job_outcome members_start_one(struct member_slots *members, struct run_re
 struct job_outcome members_start_founders(struct member_slots *members, struct run_report *report,
                                           struct run_job *job)
 {
-    for (uint32_t index = 0; index < run_config_founders(members->config); index++) {
+    for (uint32_t index = 0; index < job->process_count; index++) {
         struct job_outcome start = members_start_one(members, report, job, index);
         if (start.code != CODE_OK)
             return start;

@@ -34,7 +34,8 @@ struct member_slots {
 void members_init(struct member_slots *members, const struct run_config *config);
 void members_free(struct member_slots *members);
 
-/* Starts the founders, or says why one cannot be. */
+/* Starts the founders, or the newcomers that stand for them in a task that has come back; or says why one
+ * cannot be. */
 struct job_outcome members_start_founders(struct member_slots *members, struct run_report *report,
                                           struct run_job *job);
 

@@ -28,7 +28,7 @@ enum {
     DAEMON_START_MS = 30000,
     DAEMON_STOP_MS = 3000,
     DAEMON_RESTARTS_MAX = 5,
-    OPTIONS_MAX = 9 + SETTINGS_MAX, /* those that this file adds, and the user's */
+    OPTIONS_MAX = 10 + SETTINGS_MAX, /* those that this file adds, and the user's */
 };
 
 /* The words point into the rest of the struct, and into the config. */
@@ -114,12 +114,13 @@ static void add_cluster_options(struct daemon_command_line *line, const struct r
     snprintf(line->key_file, sizeof line->key_file, "%s/" JOB_KEY_FILE, config->private_folder);
     add_option(line, "--key-file", line->key_file);
 
-    if (task_map_is_voter(map)) {
+    if (task_map_may_vote(map)) {
         snprintf(line->state_dir, sizeof line->state_dir, "%s/state", config->private_folder);
         add_option(line, "--state-dir", line->state_dir);
         line->listen = listen_address(config);
         add_option(line, "--listen", line->listen.text);
     }
+    add_option(line, "--set", "replace_voters_after=3s");
 }
 
 static void build_command_line(struct daemon_command_line *line, const struct run_config *config,
@@ -171,7 +172,7 @@ static struct job_outcome await_ready(const struct run_config *config, int ready
     if (clock_wait_readable(ready_fd, clock_now_ms() + DAEMON_START_MS) && read(ready_fd, &byte, 1) == 1)
         return OUTCOME_OK;
     const char *advice = "";
-    if (run_config_is_multi_task(config) && task_map_is_voter(&config->task_map))
+    if (run_config_is_multi_task(config) && task_map_may_vote(&config->task_map))
         advice = "; if its port is taken, give every node another --port";
     return make_outcome(CODE_NO_DAEMON, text_format("the private daemon did not start%s", advice));
 }

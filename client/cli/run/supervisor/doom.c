@@ -60,7 +60,7 @@ static int64_t check_shortage(struct run_supervisor *self)
         return NEVER;
     if (clock_now_ms() < self->shortage_check_ms)
         return self->shortage_check_ms;
-    if (run_config_is_multi_task(self->job.config))
+    if (run_config_is_multi_task(self->job.launch))
         task_status_tick(&self->task_status); /* the next review has the answer */
     review_shortage(self);
     self->shortage_check_ms = clock_now_ms() + loop_status_pause_ms(self);

@@ -10,6 +10,7 @@
 #include "client/cli/exit_code.h"
 #include "client/cli/output/fixed_text.h"
 #include "client/cli/run/config/run_config.h"
+#include "client/cli/run/core/arrival.h"
 #include "client/cli/run/output/result_file.h"
 #include "client/cli/run/process/procfs.h"
 #include "proto/text.h"
@@ -94,13 +95,24 @@ static struct job_outcome unreachable_outcome(const struct querier *querier)
     return make_outcome(CODE_NO_DAEMON, text_format("%s", querier->error));
 }
 
-/* Whether a group that exists already is this job's, since the other tasks have been quicker. */
-static bool awaits_this_task(const Rg__GroupStatus *group, const struct run_job *job)
+/* Whether a group that exists already may be this job's: the other tasks have been quicker, or this one has
+ * come back. */
+static bool may_await_this_task(const Rg__GroupStatus *group, const struct run_job *job)
 {
+    if (!run_config_is_multi_task(job->launch))
+        return false;
+    if (group->state != RG__GROUP_STATUS__STATE__FORMING || run_config_has_private_daemon(job->config))
+        return true;
     for (size_t i = 0; i < group->n_members; i++)
-        if (job_find_by_id(job, group->members[i]->id))
+        if (job_find_by_id(job, group->members[i]->id) && !job->config->is_returning)
             return false;
-    return run_config_is_multi_task(job->config) && group->state == RG__GROUP_STATUS__STATE__FORMING;
+    return true;
+}
+
+struct job_outcome watch_name_is_taken(const struct group_watch *watch)
+{
+    return make_outcome(CODE_FAILED, text_format("the name %s is already in use; choose another --name",
+                                                 watch->job->config->name));
 }
 
 struct job_outcome watch_open(struct group_watch *watch)
@@ -111,16 +123,14 @@ struct job_outcome watch_open(struct group_watch *watch)
     const Rg__Status *status = query_status(&watch->questions, config->name);
     if (!status)
         return unreachable_outcome(&watch->questions);
-    if (status->n_groups > 0 && !awaits_this_task(status->groups[0], watch->job))
-        return make_outcome(
-            CODE_FAILED, text_format("the name %s is already in use; choose another --name", config->name));
+    if (status->n_groups > 0 && !may_await_this_task(status->groups[0], watch->job))
+        return watch_name_is_taken(watch);
 
-    /* Skips the events of earlier groups of this name. A private daemon has none, and may have the notes of a
-     * quicker task. */
+    /* Skips the events of earlier groups of this name, unless they are to show whether this task is back. */
     const Rg__Events *latest = query_events(&watch->questions, events_after(config->name, UINT64_MAX));
     if (!latest)
         return unreachable_outcome(&watch->questions);
-    if (!run_config_has_private_daemon(config))
+    if (!run_config_has_private_daemon(config) && !arrival_is_open(watch->job))
         watch->handled_sequence = latest->next;
     snprintf(watch->node, sizeof watch->node, "%s", watch->questions.node);
 
@@ -193,6 +203,10 @@ static void handle_event(struct group_watch *watch, const Rg__Event *event)
 {
     struct run_job *job = watch->job;
     const Rg__Member *member = event->member;
+    if (arrival_is_open(job)) {
+        arrival_note_event(job, event, member && is_local(watch, member));
+        return;
+    }
     if (event->kind != RG__EVENT__KIND__TASK) /* whatever follows from a note is reported by itself */
         report_event(watch->report, event);
     job_note_event(job, event, member && is_local(watch, member));
@@ -223,9 +237,10 @@ static bool is_between_starts(const struct group_watch *watch)
 
 static void handle_page(struct group_watch *watch, const Rg__Events *page)
 {
-    if (page->lost)
+    if (page->lost && !arrival_is_open(watch->job) && page->next > watch->handled_sequence)
         report_notice(watch->report, "some events may be missing: the daemon keeps only its latest");
-    report_choose_reporting_task(watch->report, page);
+    if (!arrival_is_open(watch->job))
+        report_choose_reporting_task(watch->report, page, watch->handled_sequence);
     for (size_t i = 0; i < page->n_events && !is_between_starts(watch); i++) {
         if (page->events[i]->sequence <= watch->handled_sequence)
             continue; /* the other connection brought it */

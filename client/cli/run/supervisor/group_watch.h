@@ -34,9 +34,12 @@ struct group_watch {
 
 void watch_init(struct group_watch *watch, struct run_job *job, struct run_report *report);
 
-/* Connects, and makes sure that the group's name is free. Call watch_close whatever the outcome. */
+/* Connects, and makes sure that no other job has the group's name, as far as its status shows.
+ * Call watch_close whatever the outcome. */
 struct job_outcome watch_open(struct group_watch *watch);
 void watch_close(struct group_watch *watch);
+
+struct job_outcome watch_name_is_taken(const struct group_watch *watch);
 
 /* Closes it, and tells the user and the job that the daemon is lost. */
 void watch_give_up(struct group_watch *watch, const char *why);

@@ -11,6 +11,7 @@
 #include "client/cli/errors.h"
 #include "client/cli/run/core/gpu_placement.h"
 #include "client/cli/run/core/job_process.h"
+#include "client/cli/run/core/welcome.h"
 #include "client/cli/run/output/console.h"
 #include "client/cli/run/output/line_reader.h"
 #include "client/cli/run/process/gpu_count.h"
@@ -190,8 +191,17 @@ static void fill_sources(struct run_supervisor *self)
         sources[SOURCE_FIRST_OUTPUT + i].fd = -1;
 }
 
+static void follow_job(struct run_supervisor *self)
+{
+    task_status_follow_roster(&self->task_status);
+    if (self->job.launch->takes_nodes_back)
+        *self->job.launch->takes_nodes_back =
+            self->watch.state != WATCH_CLOSED && welcome_is_certain(&self->job);
+}
+
 void loop_run_once(struct run_supervisor *self, int64_t deadline_ms)
 {
+    follow_job(self); /* the caller may have caught up with the events by itself */
     bool was_in_outage = watch_is_in_outage(&self->watch);
     deadline_ms = earlier(deadline_ms, watch_tick(&self->watch));
     /* The daemon has just been given up, which may be all that the caller waits for. */
@@ -206,6 +216,7 @@ void loop_run_once(struct run_supervisor *self, int64_t deadline_ms)
         read_guard(self);
     if (sources[SOURCE_EVENTS].revents)
         watch_read(&self->watch);
+    follow_job(self);
     if (sources[SOURCE_DAEMON_LOG].revents)
         line_reader_read(&self->daemon.log, &self->report);
     if (sources[SOURCE_TASK_STATUS].revents)

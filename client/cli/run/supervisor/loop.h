@@ -34,6 +34,7 @@ struct run_supervisor {
     int64_t size_check_ms;           /* likewise for the size check */
     int64_t shortage_check_ms;       /* and for the shortage check */
     uint32_t reported_death_changes; /* the count at which the daemon was last told of repeated deaths */
+    bool is_seated;                  /* the other tasks take this one for theirs, and wait for its outcome */
     bool has_undead_processes;       /* some have outlived SIGKILL */
     pid_t gpu_counter;               /* the child of gpu_count.h; 0 if there is none, or it has been reaped */
     int64_t gpu_count_deadline_ms;
@@ -43,7 +44,7 @@ struct run_supervisor {
 void loop_init(struct run_supervisor *self, const struct run_config *config, int guard_fd);
 void loop_free(struct run_supervisor *self);
 
-/* Call it after job_start_again. */
+/* Call it after job_start_again or job_return. */
 void loop_start_again(struct run_supervisor *self);
 
 /* The guard dies only if it is killed. The job is then cleaned up at once. */

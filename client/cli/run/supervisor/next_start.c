@@ -53,7 +53,7 @@ static void await_verdict(struct run_supervisor *self)
     while (awaits_verdict(self)) {
         int64_t deadline_ms = tell_news(self);
         deadline_ms = earlier(deadline_ms, propose_verdict(self));
-        if (run_config_is_multi_task(self->job.config))
+        if (run_config_is_multi_task(self->job.launch))
             deadline_ms = earlier(deadline_ms, task_status_tick(&self->task_status));
         if (awaits_verdict(self))
             loop_run_once(self, deadline_ms);

@@ -21,6 +21,7 @@
 #include "client/cli/run/output/report.h"
 #include "client/cli/run/process/members.h"
 #include "client/cli/run/process/private_daemon.h"
+#include "client/cli/run/supervisor/arriving.h"
 #include "client/cli/run/supervisor/doom.h"
 #include "client/cli/run/supervisor/group_watch.h"
 #include "client/cli/run/supervisor/loop.h"
@@ -64,7 +65,7 @@ static bool has_members_to_supervise(const struct run_job *job)
     if (job->running > 0)
         return true;
     /* Where other tasks keep the group going, this one's last member can be replaced too. */
-    if (!run_config_is_multi_task(job->config))
+    if (!run_config_is_multi_task(job->launch))
         return false;
     return respawn_is_wanted(job) || respawn_needs_size_check(job) || gpus_spare_may_start(job);
 }
@@ -172,7 +173,7 @@ static struct job_outcome run_members(struct run_supervisor *self)
         return start;
     }
     supervise_members(self);
-    if (run_config_is_multi_task(self->job.config)) {
+    if (run_config_is_multi_task(self->job.launch)) {
         while (!tasks_await_group(self))
             supervise_members(self);
     } else {
@@ -185,6 +186,9 @@ static struct job_outcome run_members(struct run_supervisor *self)
 static struct job_outcome run_starts(struct run_supervisor *self)
 {
     report_job(&self->report);
+    report_vital_host(&self->report);
+    if (self->job.arrival.state == ARRIVAL_RETURNED)
+        report_return(&self->report);
     struct job_outcome outcome = run_members(self);
     while (next_start_await(self, &outcome))
         outcome = run_members(self);
@@ -202,20 +206,21 @@ static bool set_up_process(struct run_supervisor *self)
     return self->children_fd >= 0 && setsid() >= 0 && prctl(PR_SET_CHILD_SUBREAPER, 1) == 0;
 }
 
-static struct job_outcome prepare(struct run_supervisor *self)
+static struct job_outcome run_job(struct run_supervisor *self)
 {
     const struct run_config *config = self->job.config;
     if (!set_up_process(self))
         return make_outcome(CODE_FAILED, text_format("cannot supervise the job: %m"));
     newcomers_count_gpus(self);
-    if (run_config_has_private_daemon(config)) {
-        struct job_outcome start = private_daemon_start(&self->daemon, &self->report);
-        if (start.code == CODE_OK && run_config_is_multi_task(config))
-            start = tasks_await_cluster(self);
-        if (start.code != CODE_OK)
-            return start;
-    }
-    return watch_open(&self->watch);
+    struct job_outcome outcome = OUTCOME_OK;
+    if (run_config_has_private_daemon(config))
+        outcome = private_daemon_start(&self->daemon, &self->report);
+    if (outcome.code != CODE_OK)
+        return outcome;
+    if (run_config_is_multi_task(config))
+        return arriving_find_part(self, &outcome) ? run_starts(self) : outcome;
+    outcome = watch_open(&self->watch);
+    return outcome.code == CODE_OK ? run_starts(self) : outcome;
 }
 
 /* What a job prints may be its result, so a full disk fails the job. A reader that goes away does not. */
@@ -232,9 +237,7 @@ int supervise(const struct run_config *config, int guard_fd)
 {
     struct run_supervisor self;
     loop_init(&self, config, guard_fd);
-    struct job_outcome outcome = prepare(&self);
-    if (outcome.code == CODE_OK)
-        outcome = run_starts(&self);
+    struct job_outcome outcome = run_job(&self);
     newcomers_stop_counting(&self);
     watch_close(&self.watch);
 

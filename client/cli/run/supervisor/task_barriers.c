@@ -1,8 +1,6 @@
 /* The waits of a job with several tasks. Each keeps the supervisor's loop running meanwhile. */
 #include "client/cli/run/supervisor/task_barriers.h"
 
-#include <assert.h>
-
 #include "client/cli/clock.h"
 #include "client/cli/exit_code.h"
 #include "client/cli/output/fixed_text.h"
@@ -16,65 +14,13 @@
 #include "client/cli/run/supervisor/doom.h"
 #include "client/cli/run/supervisor/group_watch.h"
 #include "client/cli/run/supervisor/task_status.h"
-#include "proto/text.h"
 
 enum {
-    START_NOTICE_MS = 10000, /* until the user is told what the start waits for */
     PUBLISH_TRIES_MAX = 5,
     LAST_REPORT_MS =
         1000, /* for the daemon to tell the other nodes of deaths, in a task that must end at once */
     VOTER_LINGER_PAUSES = 3, /* of task_status_pause_ms */
 };
-
-static struct fixed_text describe_absent(const struct run_supervisor *self)
-{
-    if (self->task_status.arrived > 0)
-        return self->task_status.missing;
-
-    /* There has been no answer at all, so there is no quorum. */
-    const struct run_config *config = self->job.config;
-    struct task_id voters[JOB_VOTERS_MAX];
-    uint32_t count = task_map_voters(&config->task_map, voters);
-    struct fixed_text addresses = NO_TEXT;
-    for (uint32_t i = 0; i < count; i++)
-        text_add_to_list(&addresses, task_map_voter_address(&config->task_map, voters[i], config->port).text);
-    const char *warning = self->report.daemon_warning.text;
-    if (*warning)
-        return text_format("the voters at %s (%s)", addresses.text, warning);
-    return text_format("the voters at %s", addresses.text);
-}
-
-static struct job_outcome explain_absence(const struct run_supervisor *self)
-{
-    const struct run_config *config = self->job.config;
-    return make_outcome(CODE_NO_DAEMON,
-                        text_format("waited %s in vain for %s. Every node must run this with the same "
-                                    "hosts, sizes, port, and --name or else command, "
-                                    "and have the same secret in %s",
-                                    duration_format(config->start_timeout_ms).text,
-                                    describe_absent(self).text, config->secret_source));
-}
-
-struct job_outcome tasks_await_cluster(struct run_supervisor *self)
-{
-    const struct run_job *job = &self->job;
-    assert(run_config_has_own_cluster(job->config));
-    int64_t deadline_ms = clock_now_ms() + job->config->start_timeout_ms;
-    int64_t notice_ms = clock_now_ms() + START_NOTICE_MS;
-    while (self->task_status.arrived < job->config->task_map.tasks && !job->stop_signal) {
-        if (clock_now_ms() >= deadline_ms || !loop_guard_is_alive(self) || job->daemon_lost)
-            return explain_absence(self);
-        if (clock_now_ms() >= notice_ms) {
-            report_notice(&self->report, "waiting for %s", describe_absent(self).text);
-            notice_ms = NEVER;
-        }
-        int64_t tick_ms = task_status_tick(&self->task_status);
-        loop_run_once(self, earlier(tick_ms, earlier(deadline_ms, notice_ms)));
-    }
-    if (job->stop_signal)
-        return job_outcome_of(job);
-    return OUTCOME_OK;
-}
 
 /* is_failure: it fails even a program that never joins, which may well finish one node at a time. */
 static void note_gone(struct run_supervisor *self, struct fixed_text why, bool is_failure)
@@ -107,7 +53,7 @@ int64_t tasks_check_for_gone(struct run_supervisor *self)
     bool is_forming = job->group == GROUP_UNFORMED && job->stop == STOP_NONE && !job->daemon_lost;
     bool may_restart = restart_is_enabled(job);
     bool can_tell = may_restart || run_config_has_private_daemon(job->config);
-    if (!run_config_is_multi_task(job->config) || !is_forming || !can_tell)
+    if (!run_config_is_multi_task(job->launch) || !is_forming || !can_tell)
         return NEVER;
     bool has_answer = task_status_take_result(status) == TASK_QUERY_ANSWERED;
     if (may_restart)
@@ -183,6 +129,8 @@ static bool await_stage(struct run_supervisor *self, const struct job_outcome *o
         }
         give_up_ms = NEVER;
         uint32_t behind = stage == TASK_ENDED ? status->running : status->uninformed;
+        if (clock_now_ms() >= status->late_end_ms)
+            behind -= stage == TASK_ENDED ? status->late_running : status->late_uninformed;
         if (behind == 0)
             return true;
         /* An election can swallow what was published. */
@@ -222,22 +170,32 @@ static struct job_outcome combine_outcomes(const struct run_supervisor *self, st
     return own;
 }
 
+/* Any daemon may have replaced a lost voter since the last answer. */
+static bool is_voter_now(struct run_supervisor *self)
+{
+    task_status_take_result(&self->task_status);
+    if (!self->task_status.is_voter)
+        await_query(self);
+    return self->task_status.is_voter;
+}
+
 struct job_outcome tasks_exchange_outcomes(struct run_supervisor *self, struct job_outcome own)
 {
     const struct run_config *config = self->job.launch;
-    bool has_cluster =
-        run_config_has_own_cluster(config) && self->task_status.arrived >= config->task_map.tasks;
+    bool has_cluster = run_config_has_own_cluster(config) && self->is_seated && !self->job.has_lost_seat;
     if (!has_cluster || !loop_guard_is_alive(self))
         return own;
+    int64_t ended_ms = self->job.ending.kind ? self->job.ending.waiting_since_ms : clock_now_ms();
+    self->task_status.late_end_ms = ended_ms + restart_late_wait_ms(&self->job);
 
     /* A task that has failed knows its outcome, and waits only if the others need it as a voter. */
-    bool is_voter = task_map_is_voter(&config->task_map);
-    bool must_wait = is_voter || own.code == CODE_OK;
+    bool must_wait = own.code == CODE_OK || is_voter_now(self);
     bool all_ended = false;
     if (must_wait && !self->job.daemon_lost)
         all_ended = await_stage(self, &own, TASK_ENDED, config->outage.limit_ms);
     struct job_outcome outcome = combine_outcomes(self, own, all_ended);
 
+    bool is_voter = self->task_status.is_voter;
     if (is_voter && all_ended)
         stay_as_voter(self, &own);
     else if (!is_voter && !self->job.daemon_lost)

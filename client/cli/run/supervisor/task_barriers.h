@@ -1,5 +1,5 @@
-/* Where the tasks of one job wait for each other: before any member starts, until the group is over, and
- * until each knows how all have ended. */
+/* Where the tasks of one job wait for each other: until the group is over, and until each knows how all have
+ * ended. arriving.h has the wait before any member starts. */
 #ifndef CLIENT_CLI_RUN_SUPERVISOR_TASK_BARRIERS_H
 #define CLIENT_CLI_RUN_SUPERVISOR_TASK_BARRIERS_H
 
@@ -8,9 +8,6 @@
 
 #include "client/cli/run/core/job.h"
 #include "client/cli/run/supervisor/loop.h"
-
-/* No member starts until the private daemons of all tasks are in one cluster. */
-struct job_outcome tasks_await_cluster(struct run_supervisor *self);
 
 /* Looks for tasks that are gone before the group has formed. Without this the founders would wait out their
  * join timeout. Returns when to call it again. */

@@ -14,6 +14,7 @@
 #include "client/cli/run/config/own_host.h"
 #include "client/cli/run/config/task_map.h"
 #include "client/cli/run/core/job_outcome.h"
+#include "client/cli/run/core/restart.h"
 #include "proto/text.h"
 #include "proto/transitions.h"
 
@@ -49,6 +50,14 @@ void task_status_start_again(struct task_status *status)
     status->failure = OUTCOME_OK;
     status->gone_reason = NO_TEXT;
     status->gone_by_failure = false;
+}
+
+void task_status_follow_roster(struct task_status *status)
+{
+    const struct task_roster *roster = &status->job->roster;
+    if (status->returns != roster->returns)
+        memset(status->is_away, 0, roster->seat_count * sizeof *status->is_away);
+    status->returns = roster->returns;
 }
 
 void task_status_close(struct task_status *status)
@@ -198,11 +207,19 @@ static void note_node(struct task_status *status, uint32_t seat, const Rg__NodeS
 {
     struct task_publication published = read_publication(node);
     bool is_lost = node->state == RG__NODE_STATUS__STATE__LOST;
-    if (published.stage != TASK_INFORMED && !is_lost)
+    bool is_own = seat == status->job->roster.own_seat;
+    bool is_late = !is_own && restart_task_is_late(status->job, node->name);
+    if (is_own)
+        status->is_voter = node->voter;
+    if (published.stage != TASK_INFORMED && !is_lost) {
         status->uninformed++;
+        status->late_uninformed += is_late;
+    }
     status->is_away[seat] = published.stage != TASK_RUNNING || is_lost;
     if (!status->is_away[seat]) {
         status->running++;
+        status->others_running += !is_own;
+        status->late_running += is_late;
         return;
     }
     if (status->job->roster.seats[seat].state == SEAT_EMPTY)
@@ -217,8 +234,8 @@ static void note_answer(struct task_status *status, const Rg__Nodes *nodes)
     status->arrived = (uint32_t)nodes->n_nodes;
     status->missing = describe_missing(map, nodes);
     status->own_stage = read_publication(find_node(nodes, map, map->own)).stage;
-    status->running = 0;
-    status->uninformed = 0;
+    status->running = status->others_running = status->late_running = 0;
+    status->uninformed = status->late_uninformed = 0;
     status->failure = OUTCOME_OK;
     if (!status->gone_by_failure)
         status->gone_reason = NO_TEXT;
@@ -284,24 +301,13 @@ static const state_set task_transitions[] = {
     [TASK_INFORMED] = TO(TASK_INFORMED),
 };
 
-void task_status_publish(struct task_status *status, const struct job_outcome *outcome, enum task_stage stage)
+static void send_drain(const struct run_config *config, char *reason, bool undo)
 {
-    assert(TRANSITION_IS_ALLOWED(task_transitions, status->published, stage));
-    status->published = stage;
-    const struct run_config *config = status->job->launch;
-    const char *prefix = stage == TASK_INFORMED ? INFORMED_PREFIX : "";
-    char reason[NOTE_BYTES_MAX];
-    /* A task that only follows another's failure leaves the telling to that one. */
-    if (outcome->code == CODE_OK || status->job->forming_failed_elsewhere)
-        snprintf(reason, sizeof reason, "%s" SUCCESS_TEXT, prefix);
-    else
-        snprintf(reason, sizeof reason, "%s" FAILURE_PREFIX "%d: %.180s", prefix, outcome->code,
-                 outcome->reason.text);
-
     struct task_node_name name = task_map_node_name(&config->task_map, config->task_map.own);
     Rg__DrainNode request = RG__DRAIN_NODE__INIT;
     request.node = name.text;
     request.reason = reason;
+    request.undo = undo;
     Rg__Query command = RG__QUERY__INIT;
     command.body_case = RG__QUERY__BODY_DRAIN;
     command.drain = &request;
@@ -312,4 +318,27 @@ void task_status_publish(struct task_status *status, const struct job_outcome *o
     if (querier_open(&querier, path))
         query_command(&querier, &command, PUBLISH_TIMEOUT_MS);
     querier_close(&querier);
+}
+
+void task_status_withdraw(struct task_status *status)
+{
+    assert(status->published == TASK_RUNNING);
+    send_drain(status->job->launch, "", true);
+}
+
+void task_status_publish(struct task_status *status, const struct job_outcome *outcome, enum task_stage stage)
+{
+    assert(TRANSITION_IS_ALLOWED(task_transitions, status->published, stage));
+    status->published = stage;
+    if (status->keeps_earlier_outcome)
+        return;
+    const char *prefix = stage == TASK_INFORMED ? INFORMED_PREFIX : "";
+    char reason[NOTE_BYTES_MAX];
+    /* A task that only follows another's failure leaves the telling to that one. */
+    if (outcome->code == CODE_OK || status->job->forming_failed_elsewhere)
+        snprintf(reason, sizeof reason, "%s" SUCCESS_TEXT, prefix);
+    else
+        snprintf(reason, sizeof reason, "%s" FAILURE_PREFIX "%d: %.180s", prefix, outcome->code,
+                 outcome->reason.text);
+    send_drain(status->job->launch, reason, false);
 }

@@ -33,13 +33,19 @@ struct task_status {
     enum task_query_result result; /* of the latest query, until task_status_take_result */
 
     /* From the latest answer. The counts include this task. */
-    uint32_t arrived;           /* the tasks whose daemon has been seen */
-    struct fixed_text missing;  /* the names of the first few that have not arrived */
-    uint32_t running;           /* those that have neither ended nor been lost */
-    uint32_t uninformed;        /* those that are neither informed nor lost */
-    enum task_stage own_stage;  /* this task's, as the others see it */
+    uint32_t arrived;                       /* the tasks whose daemon has been seen */
+    struct fixed_text missing;              /* the names of the first few that have not arrived */
+    uint32_t running;                       /* those that have neither ended nor been lost */
+    uint32_t uninformed;                    /* those that are neither informed nor lost */
+    uint32_t others_running;                /* as running, without this task */
+    uint32_t late_running, late_uninformed; /* of those two counts: see restart_task_is_late */
+    bool is_voter;                          /* this task's daemon, which may have replaced a lost one */
+    enum task_stage own_stage;              /* this task's, as the others see it */
     struct job_outcome failure; /* unless its code is 0: the end of a task that fails the whole job */
 
+    int64_t late_end_ms;        /* until when this task, having ended, waits for the late ones */
+    uint32_t returns;           /* the roster's count, as of which is_away holds */
+    bool keeps_earlier_outcome; /* this task's earlier run has published one, and it publishes none */
     bool *is_away; /* by seat: its node is lost, or it has published its end. Also with shared daemons */
 
     /* For a group that has yet to form: why one task is gone, as in "gpu02 gave up: ...", or empty. */
@@ -53,6 +59,10 @@ void task_status_free(struct task_status *status);
 
 /* Forgets what was said of the last start. */
 void task_status_start_again(struct task_status *status);
+
+/* Call it after each change of the roster: a task that has come back is not away, whatever the last answer.
+ */
+void task_status_follow_roster(struct task_status *status);
 
 /* Between two queries. It grows with the job, since every task asks and each answer lists them all. */
 int64_t task_status_pause_ms(const struct run_config *config);
@@ -74,5 +84,8 @@ enum task_query_result task_status_take_result(struct task_status *status);
  * as its daemon does. */
 void task_status_publish(struct task_status *status, const struct job_outcome *outcome,
                          enum task_stage stage);
+
+/* Likewise takes back what an earlier run of this task has published, since the drain bars its newcomers. */
+void task_status_withdraw(struct task_status *status);
 
 #endif

@@ -4,6 +4,7 @@
 #include "client/cli/clock.h"
 #include "client/cli/query.h"
 #include "client/cli/run/core/restart.h"
+#include "client/cli/run/core/welcome.h"
 #include "proto/envelope.h"
 
 enum { COMMAND_TIMEOUT_MS = 2000 };
@@ -26,7 +27,7 @@ void tell_note(struct run_supervisor *self, struct note_draft *draft)
     if (!draft->kind || job->past.notes_are_refused)
         return;
     Rg__TaskNote note = notes_complete(job, draft);
-    if (!run_config_is_multi_task(job->config)) {
+    if (!run_config_is_multi_task(job->launch)) {
         notes_receive(job, &note);
         return;
     }
@@ -41,14 +42,18 @@ void tell_note(struct run_supervisor *self, struct note_draft *draft)
 int64_t tell_news(struct run_supervisor *self)
 {
     struct run_job *job = &self->job;
-    if (run_config_is_multi_task(job->config) && self->watch.state != WATCH_FOLLOWING)
+    if (run_config_is_multi_task(job->launch) && self->watch.state != WATCH_FOLLOWING)
         return NEVER;
     /* The crashes go first, since the verdict may depend on them. */
     for (struct note_draft crash = notes_take_crash(job); crash.kind; crash = notes_take_crash(job))
         tell_note(self, &crash);
     struct note_draft progress = notes_take_progress(job, clock_now_ms());
     tell_note(self, &progress);
-    return notes_progress_ms(job);
+    int64_t answer_ms;
+    struct note_draft answer =
+        welcome_take_answer(job, self->watch.handled_sequence, clock_now_ms(), &answer_ms);
+    tell_note(self, &answer);
+    return earlier(answer_ms, notes_progress_ms(job));
 }
 
 /* A daemon that is too old leaves the group to its timeouts. */

@@ -11,8 +11,8 @@
 /* Does nothing with an empty draft. */
 void tell_note(struct run_supervisor *self, struct note_draft *draft);
 
-/* Tells of this task's crashes and of its progress. Call it after every change. Returns when to call it
- * again. */
+/* Tells of this task's crashes and of its progress, and answers the tasks that come back. Call it after every
+ * change. Returns when to call it again. */
 int64_t tell_news(struct run_supervisor *self);
 
 /* The request needs only its condition and its reason. */

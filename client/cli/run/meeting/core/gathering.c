@@ -15,8 +15,8 @@
 enum { NAMES_SHOWN_MAX = 4, RANKS_TEXT_BYTES = 64 };
 
 static const state_set gathering_transitions[] = {
-    /* All have come, or the last call is over; or the time has run out. */
-    [GATHERING_OPEN] = TO(GATHERING_ROLL_CALL) | TO(GATHERING_FAILED),
+    /* All have come, or the last call is over; or the time has run out; or the job runs already. */
+    [GATHERING_OPEN] = TO(GATHERING_ROLL_CALL) | TO(GATHERING_FAILED) | TO(GATHERING_STARTED),
     /* All have answered; or a task has come or gone; or the time has run out. */
     [GATHERING_ROLL_CALL] = TO(GATHERING_STARTED) | TO(GATHERING_OPEN) | TO(GATHERING_FAILED),
     [GATHERING_STARTED] = FINAL_STATE,
@@ -104,7 +104,7 @@ struct gathering_verdict gathering_judge(const struct gathering *gathering, cons
         return (struct gathering_verdict){0};
     if (has_started)
         return refuse(MEETING__REFUSAL__KIND__LATE,
-                      text_format("the job has started already, and takes no further nodes"));
+                      text_format("the job has started already, and takes back only nodes that it has lost"));
 
     /* The later of two wins, since the earlier may be a task that died with its machine. */
     struct gathering_task *rival = find_rival(gathering, hello);
@@ -158,6 +158,12 @@ void gathering_remove_witness(struct gathering *gathering)
 {
     assert(gathering->witnesses > 0);
     gathering->witnesses--;
+}
+
+void gathering_resume(struct gathering *gathering)
+{
+    assert(gathering->state == GATHERING_OPEN);
+    set_state(gathering, GATHERING_STARTED);
 }
 
 bool gathering_has_enough(const struct gathering *gathering)
@@ -313,8 +319,7 @@ static struct fixed_text describe_missing_ranks(const struct gathering *gatherin
 struct fixed_text gathering_describe(const struct gathering *gathering)
 {
     if (gathering->witnesses > 0)
-        return text_format("the job has started already, and takes no further nodes: it still runs on %s",
-                           gathering->witness.text);
+        return text_format("the job has started already: it still runs on %s", gathering->witness.text);
     struct fixed_text text =
         text_format("%" PRIu32 " of %" PRIu32 " nodes %s come (%s)%s", gathering_size(gathering),
                     gathering->tasks_max, gathering->count == 1 ? "has" : "have",

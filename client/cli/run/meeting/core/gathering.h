@@ -12,7 +12,7 @@
 #define NO_RANK UINT32_MAX
 
 enum {
-    MEETING_VERSION = 1,
+    MEETING_VERSION = 2,
     ROLL_CALL_MS = 10000, /* for a guest to answer */
     /* The time to start may come at the deadline, and a first roll call may fail. */
     OVERTIME_MS = 2 * ROLL_CALL_MS,
@@ -80,6 +80,9 @@ void gathering_remove(struct gathering *gathering, const struct gathering_task *
 
 void gathering_add_witness(struct gathering *gathering, const Meeting__Hello *hello, int64_t now_ms);
 void gathering_remove_witness(struct gathering *gathering);
+
+/* The host has learnt from a witness that it is itself a task of the job that runs. */
+void gathering_resume(struct gathering *gathering);
 
 /* Call it after each change, and at gathering_review_ms. */
 enum gathering_action gathering_review(struct gathering *gathering, int64_t now_ms);

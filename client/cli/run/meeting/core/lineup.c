@@ -60,6 +60,7 @@ static void place_tasks(const struct gathering *gathering, Meeting__Lineup *line
         bool has_own_address = hello->address_is_given || *by_rank[rank]->host_address;
         lineup->task_machines[rank] =
             find_or_add_machine(lineup, hello->name, has_own_address ? hello->address : host_address);
+        lineup->asked_ranks[rank] = hello->has_rank ? hello->rank + 1 : 0;
         if (rank == 0)
             lineup->store_port = hello->store_port;
     }
@@ -77,6 +78,8 @@ Meeting__Lineup *lineup_make(const struct gathering *gathering, const char *name
     lineup.machines = allocated(calloc(size, sizeof(Meeting__Machine *)));
     lineup.task_machines = allocated(calloc(size, sizeof *lineup.task_machines));
     lineup.n_task_machines = size;
+    lineup.asked_ranks = allocated(calloc(size, sizeof *lineup.asked_ranks));
+    lineup.n_asked_ranks = size;
     for (uint32_t i = 0; i < size; i++) {
         meeting__machine__init(&machines[i]);
         lineup.machines[i] = &machines[i];
@@ -90,6 +93,7 @@ Meeting__Lineup *lineup_make(const struct gathering *gathering, const char *name
     free(machines);
     free(lineup.machines);
     free(lineup.task_machines);
+    free(lineup.asked_ranks);
     return whole;
 }
 
@@ -117,7 +121,57 @@ bool lineup_is_valid(const Meeting__Lineup *lineup, uint32_t own_rank, uint32_t 
                            lineup->voters_port > 0 &&
                            lineup->voters_port <= UINT16_MAX - (HOST_VOTERS_MAX - 1);
     return tasks >= tasks_min && tasks <= tasks_max && own_rank < tasks && has_valid_ports &&
-           name_is_valid(lineup->name) && machines_are_valid(lineup);
+           lineup->n_asked_ranks == tasks && name_is_valid(lineup->name) && machines_are_valid(lineup);
+}
+
+static bool shares_machine(const Meeting__Lineup *lineup, uint32_t rank)
+{
+    for (uint32_t other = 0; other < lineup->n_task_machines; other++)
+        if (other != rank && lineup->task_machines[other] == lineup->task_machines[rank])
+            return true;
+    return false;
+}
+
+/* How well a task fits that rank: 0 for not at all. A restarted pod may have another address, and with a
+ * binding rank also another name. */
+static int rate_fit(const Meeting__Lineup *lineup, uint32_t rank, const Meeting__Hello *hello,
+                    const char *address)
+{
+    const Meeting__Machine *machine = lineup->machines[lineup->task_machines[rank]];
+    bool has_asked_the_same = hello->has_rank && lineup->asked_ranks[rank] == hello->rank + 1;
+    bool has_address = strcmp(machine->address, address) == 0;
+    bool has_name = strcasecmp(machine->name, hello->name) == 0;
+    if (hello->rank_is_binding ? !has_asked_the_same : !has_address && !has_name)
+        return 0;
+    if (!has_address && shares_machine(lineup, rank))
+        return 0;
+    /* Pods swap addresses, but not names. */
+    return 1 + 4 * has_name + 2 * has_address + has_asked_the_same;
+}
+
+uint32_t lineup_find_old_rank(const Meeting__Lineup *lineup, const Meeting__Hello *hello, const char *address,
+                              const bool *is_alive)
+{
+    uint32_t best = NO_RANK;
+    int best_fit = 0;
+    for (uint32_t rank = 0; rank < lineup->n_task_machines; rank++) {
+        int fit = rate_fit(lineup, rank, hello, address);
+        if (fit > best_fit || (fit > 0 && fit == best_fit && is_alive[best])) {
+            best = rank;
+            best_fit = fit;
+        }
+    }
+    return best != NO_RANK && !is_alive[best] ? best : NO_RANK;
+}
+
+bool lineup_move_task(Meeting__Lineup *lineup, uint32_t rank, const char *address)
+{
+    Meeting__Machine *machine = lineup->machines[lineup->task_machines[rank]];
+    if (!hostlist_name_is_valid(address))
+        return false;
+    free(machine->address); /* as protobuf-c has allocated it, since no valid address is empty */
+    machine->address = allocated(strdup(address));
+    return true;
 }
 
 struct host_address *lineup_fill_map(const Meeting__Lineup *lineup, uint32_t own_rank, struct task_map *map)
