@@ -53,9 +53,12 @@ static bool do_next_task(struct replica *replica)
 
     if (transport_handle_next(replica))
         return true;
+    hand_over_advance(replica);
     if (delivery_submit(replica))
         return true;
     if (replace_advance(replica))
+        return true;
+    if (upkeep_advance(replica))
         return true;
     if (sync_disk(replica))
         return true;
@@ -108,6 +111,11 @@ static void replace(struct consensus *self, const char *old_name, const struct v
     replace_begin((struct replica *)self, old_name, replacement);
 }
 
+static void hand_over(struct consensus *self, const char *voter)
+{
+    hand_over_begin((struct replica *)self, voter);
+}
+
 static const struct voters *voters(struct consensus *self)
 {
     return voter_list_get((struct replica *)self);
@@ -141,6 +149,9 @@ static void take_settings(struct replica *replica, const struct consensus_settin
     replica->snapshot_entries = settings->snapshot_entries;
     if (replica->snapshot_entries == 0)
         replica->snapshot_entries = DEFAULT_SNAPSHOT_ENTRIES;
+    /* Any less, and a voter would be lost between two heartbeats. */
+    if (settings->replace_after_ms > 0)
+        replica->replace_after_ms = MAX(settings->replace_after_ms, replica->election_ms);
     replica->seed = raft_digest(settings->node, settings->seed);
 }
 
@@ -157,6 +168,7 @@ struct consensus *consensus_open(const struct consensus_settings *settings, stru
         .receive = receive,
         .reset = reset,
         .replace = replace,
+        .hand_over = hand_over,
         .advance = advance,
         .voters = voters,
         .cluster = cluster,

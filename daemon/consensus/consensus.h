@@ -33,6 +33,14 @@ struct consensus_listener {
     void (*replaced)(void *context, const char *failure);
     /* Something for the operator. Each condition is told once, when it begins. */
     void (*notice)(void *context, bool is_trouble, const char *text);
+
+    /* These two are called only with replace_after_ms. */
+
+    /* While leading: how many daemons that are in neither list could become voters, and the best if any. */
+    size_t (*find_candidates)(void *context, const struct voters *present, const struct voters *shunned,
+                              struct voter *best);
+    /* Whether another daemon has ever told this one of a cluster's voters. */
+    bool (*has_heard_of_cluster)(void *context);
 };
 
 struct consensus {
@@ -44,8 +52,11 @@ struct consensus {
     void (*reset)(struct consensus *self, const char *node);
     /* Only while leading, and one at a time. The new voter may have the old one's name. */
     void (*replace)(struct consensus *self, const char *old_name, const struct voter *replacement);
+    /* Only while leading. Tries for one election timeout to make that voter the leader, and holds proposals
+     * back meanwhile. Does nothing if it is no other voter or is silent, or while an earlier try goes on. */
+    void (*hand_over)(struct consensus *self, const char *voter);
     /* Does whatever is due, and returns when to call again at the latest. Also call it after propose,
-     * receive, reset and replace, and whenever the disk has finished something. */
+     * receive, reset, replace and hand_over, and whenever the disk has finished something. */
     uint64_t (*advance)(struct consensus *self, uint64_t now_us, const struct consensus_listener *listener);
     /* Whom to keep links to, a voter that is being added included. Before a cluster exists, the initial
      * voters. */
@@ -62,6 +73,7 @@ struct consensus_settings {
     struct voters initial_voters;
     uint32_t election_timeout_ms;
     uint32_t snapshot_entries; /* between snapshots; 0 for the default */
+    uint32_t replace_after_ms; /* of silence, until the leader replaces a voter unasked; 0 for never */
     uint64_t seed;             /* random: the only source of randomness, also for a new identity */
 };
 
