@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 from harness.namespaces import Network
-from harness.processes import BIN, PATIENCE
+from harness.processes import BIN, PATIENCE, wait_until
 from harness.runs import Run
 
 GPUS = ["gpu01", "gpu02", "gpu03", "gpu07"]
@@ -43,15 +43,6 @@ class Site:
         hosts = ["--hosts", f"gpu[01-0{len(self.hosts)}]", "--node-rank", node]
         return self.start(node, size, program, *hosts, *options, **keywords)
 
-    @staticmethod
-    def has_all_voters(task):
-        """Whether the private cluster could bear as many losses as at its start."""
-        command = [BIN / "regroup", "nodes", "--json", "--socket", task.expect(type="job")["socket"]]
-        answer = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
-        nodes = json.loads(answer.stdout)["nodes"] if answer.returncode == 0 else []
-        voters = [node for node in nodes if node["voter"] and node["state"] == "up"]
-        return len(voters) == (5 if len(nodes) >= 5 else 3)
-
     def power_off(self, node, task):
         self.network.unplug(self.hosts[node])
         for number in (signal.SIGSTOP, signal.SIGKILL):
@@ -63,3 +54,16 @@ class Site:
 def await_joined(tasks, each=1):
     for task in tasks:
         task.expect(each, text="joined")
+
+
+def await_voters(task, count=None):
+    """Waits until every voter of the task's private cluster is up, and there are so many."""
+    command = [BIN / "regroup", "nodes", "--json", "--socket", task.expect(type="job")["socket"]]
+
+    def are_up():
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+        nodes = json.loads(answer.stdout)["nodes"] if answer.returncode == 0 else []
+        states = [node["state"] for node in nodes if node["voter"]]
+        return set(states) == {"up"} and count in (None, len(states))
+
+    wait_until(are_up, "the voters are up")

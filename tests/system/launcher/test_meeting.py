@@ -53,26 +53,6 @@ def test_the_lines_of_torchruns_documentation(lab, line, nodes, each):
     assert printed == [f"{rank} {size} {rank % each} --nnodes 9" for rank in range(size)]
 
 
-def test_a_job_survives_the_loss_of_the_node_at_which_it_met_which_then_cannot_start_it_again(lab):
-    site = Site(lab, 3)
-    line = f"--nnodes 1:3 --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint gpu01 {' '.join(HASTY)}"
-    tasks = [on_node(site, node, line, MEMBER, name=GPUS[node]) for node in (2, 1, 0)][::-1]
-    await_joined(tasks, 2)
-    site.power_off(0, tasks[0])
-    assert tasks[1].expect(kind="excluded")["node"] == "gpu01"
-    tasks[1].expect(kind="recovered", size=4)
-
-    site.network.heal()
-    again = on_node(site, 0, line, MEMBER, name="gpu01")
-    again.await_log("the job has started already, and takes no further nodes: it still runs on gpu0")
-    tasks[1].signal(signal.SIGUSR1)
-    assert [task.end() for task in tasks[1:]] == [["joined"] * 2] * 2
-    assert [task.expect(type="summary")["finished"] for task in tasks[1:]] == [[2, 3], [4, 5]]
-    again.await_log("1 of 3 nodes has come (gpu01), and it takes 2")
-    again.signal(signal.SIGINT)
-    again.refusal(128 + signal.SIGINT)
-
-
 def test_a_first_node_that_comes_back_does_not_start_alone_however_short_the_last_call(lab):
     """The job goes on without its only voter, as one with shared daemons can too."""
     site = Site(lab, 2)

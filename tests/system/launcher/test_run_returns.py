@@ -9,7 +9,7 @@ from harness.nodes import Nodes, either_daemon
 from harness.processes import BIN, wait_until
 from harness.resumers import SUM, kill_all, resumer, stop_at
 from harness.runs import MEMBER, shell
-from harness.sites import CALM, GPUS, HASTY, Site, await_joined
+from harness.sites import CALM, GPUS, HASTY, Site, await_joined, await_voters
 
 STATELESS = {"REGROUP_STATELESS": 1}
 ELASTIC = ["--min-size", 1]
@@ -41,11 +41,11 @@ def test_a_job_finishes_rightly_while_each_node_in_turn_is_lost_and_comes_back(l
         other = tasks[node - 1]
         site.power_off(node, tasks[node])
         other.expect(kind="excluded", member=node)
+        await_voters(other, 5 if size >= 5 else 3)
         site.network.heal()
         tasks[node] = start(node)
         epoch = tasks[node].expect(kind="joined", member=size + node)["epoch"]
         tasks[node].expect(kind="recovered", epoch=epoch, size=size)
-        wait_until(lambda: site.has_all_voters(tasks[node]), "every voter is up")  # noqa: B023
     (lab.folder / "finish").touch()
     for node, task in enumerate(tasks):
         assert task.summary(0)["finished"] == [size + node]
@@ -80,7 +80,7 @@ def test_a_task_that_has_come_back_takes_part_in_the_next_start(lab, kind):
     second.expect(type="admitted")
     kill_all(first, second)
     for task in (first, second):
-        assert task.expect(type="restart", count=2)["size"] == 4
+        assert task.expect(type="restart", size=4)["count"] == 2
     (lab.folder / "finish").touch()
     assert [task.summary(0)["finished"] for task in (first, second)] == [[0, 1], [2, 3]]
     assert len(second.seen(text=SUM)) == 2
@@ -133,6 +133,14 @@ def test_a_living_task_is_not_replaced_and_another_launch_is_no_return(lab):
     assert_refused(2)  # though it has no member left
     tasks.pop().kill()
     assert_refused(4)
+    finish(tasks)
+
+
+def test_a_living_task_keeps_its_private_daemons_port(lab):
+    site = Site(lab, 2)
+    tasks = [site.start_on_hosts(node, 2, [MEMBER], *CALM) for node in range(2)]
+    await_joined(tasks)
+    assert "if its port is taken" in site.start_on_hosts(1, 2, [MEMBER], *CALM).summary(3)["reason"]
     finish(tasks)
 
 
@@ -255,12 +263,14 @@ def test_nodes_that_have_met_come_back_through_the_same_address(lab, line):
     for member, node in enumerate([0, 2], 3):
         site.power_off(node, tasks[node])
         tasks[1].expect(kind="excluded", member=node)
+        if node == 0:
+            await_voters(tasks[1])
         site.network.heal()
         if node == 2:  # as a pod, it has another address
             site.hosts[2].ip("address flush dev eth0", "address add 192.0.2.77/24 dev eth0")
         tasks[node] = start(node, GPUS[node] if "c10d" in line else "box")
         tasks[node].expect(text="stepping", member=member)
-        wait_until(lambda: site.has_all_voters(tasks[1]), "every voter is up")
+        await_voters(tasks[1], 3)
     tasks[1].signal(signal.SIGUSR1)
     for task in tasks:
         task.end()

@@ -84,10 +84,14 @@ bool job_is_counted_on(const struct run_job *job)
     return job->group == GROUP_FORMED && find_unexcused(job);
 }
 
+bool job_code_is_outcome(long code)
+{
+    return code >= 0 && code != CODE_NO_DAEMON && code <= CODE_SIGNAL_BASE;
+}
+
 bool job_is_failed_by_task(const struct run_job *job, const char *node, int code)
 {
-    bool was_stopped_or_lost = code == CODE_NO_DAEMON || code > CODE_SIGNAL_BASE;
-    if (!was_stopped_or_lost)
+    if (job_code_is_outcome(code))
         return code != CODE_OK;
     /* That counts as the death of its members does. The group goes on without them, unless it had yet to
      * form, or they had left after the last step and were doing the job's last work. */

@@ -149,7 +149,7 @@ static uint32_t find_old_rank(const struct meeting_host *host, const Meeting__Li
         is_alive[host->attendance->rank] = true;
     for (uint32_t i = 0; i < host->count; i++) {
         const struct meeting_visitor *visitor = host->visitors[i];
-        if (visitor->state == VISITOR_WITNESS &&
+        if (visitor->state == VISITOR_WITNESS && !meeting_link_is_unanswered(&visitor->link) &&
             visitor->hello->hello->witness_rank < lineup->n_task_machines)
             is_alive[visitor->hello->hello->witness_rank] = true;
     }

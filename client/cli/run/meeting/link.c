@@ -28,6 +28,7 @@ enum {
     KEEPALIVE_IDLE_S = 1,
     KEEPALIVE_PAUSE_S = 1,
     KEEPALIVE_PROBES = 14,
+    SUSPICIOUS_PROBES = 3,
 };
 
 static void set_socket_option(int fd, int level, int option, int value)
@@ -88,6 +89,13 @@ void meeting_link_send_last(struct meeting_link *link, const uint8_t *bytes, siz
 bool meeting_link_has_output(const struct meeting_link *link)
 {
     return link->output_size > 0 || link->last_size > 0;
+}
+
+bool meeting_link_is_unanswered(const struct meeting_link *link)
+{
+    struct tcp_info info = {0};
+    getsockopt(link->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_probes >= SUSPICIOUS_PROBES;
 }
 
 short meeting_link_events(const struct meeting_link *link)

@@ -48,6 +48,10 @@ void meeting_link_send(struct meeting_link *link, const ProtobufCMessage *messag
 void meeting_link_send_last(struct meeting_link *link, const uint8_t *bytes, size_t size);
 
 bool meeting_link_has_output(const struct meeting_link *link);
+
+/* Whether the other machine has been silent for some seconds, long before the connection ends for that. */
+bool meeting_link_is_unanswered(const struct meeting_link *link);
+
 short meeting_link_events(const struct meeting_link *link);
 
 /* Writes what it can, and takes the next message, which the caller frees with message_free. */

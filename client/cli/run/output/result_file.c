@@ -5,12 +5,14 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "client/cli/errors.h"
 #include "client/cli/exit_code.h"
+#include "client/cli/run/core/job_outcome.h"
 
 #define UNFINISHED ".unfinished"
 
@@ -32,19 +34,14 @@ static struct result_path mark_of(const struct run_config *config, uint32_t rank
     return path;
 }
 
-static void write_file(struct result_path path, const char *text)
+/* An empty line leaves the file empty. */
+static void write_file(struct result_path path, const char *line)
 {
     FILE *file = fopen(path.text, "we");
-    if (file)
-        fputs(text, file);
+    if (file && *line)
+        fprintf(file, "%s\n", line);
     if (!file || fclose(file) != 0)
         print_error("cannot write %s: %m", path.text);
-}
-
-/* Any other code says only that a task was stopped or cut off. */
-static bool is_outcome_of_job(long code)
-{
-    return code >= 0 && code != CODE_NO_DAEMON && code <= CODE_SIGNAL_BASE;
 }
 
 bool result_check_folder(const struct run_config *config)
@@ -60,12 +57,11 @@ void result_mark_unfinished(const struct run_config *config)
         write_file(path_of(config, config->task_map.rank, UNFINISHED), "");
 }
 
-/* A line. */
 static struct fixed_text name_this_machine(void)
 {
     char name[HOST_BYTES_MAX + 1] = "";
     gethostname(name, sizeof name - 1);
-    return text_format("on %s\n", name);
+    return text_format("on %s", name);
 }
 
 void result_mark_present(const struct run_config *config)
@@ -83,7 +79,7 @@ static int64_t written_at(struct result_path path)
     return status.st_mtim.tv_sec * 1000000000LL + status.st_mtim.tv_nsec;
 }
 
-/* Empty if there is none. */
+/* Empty unless the file has a whole one. */
 static struct fixed_text read_line(struct result_path path)
 {
     struct fixed_text line = NO_TEXT;
@@ -92,7 +88,11 @@ static struct fixed_text read_line(struct result_path path)
         return NO_TEXT;
     bool is_read = fgets(line.text, sizeof line.text, file) != NULL;
     fclose(file);
-    return is_read ? line : NO_TEXT;
+    char *end = is_read ? strchr(line.text, '\n') : NULL;
+    if (!end)
+        return NO_TEXT;
+    *end = '\0';
+    return line;
 }
 
 /* -1 if it has none. */
@@ -101,7 +101,7 @@ static long read_code(struct result_path path)
     struct fixed_text line = read_line(path);
     char *end;
     long code = strtol(line.text, &end, 10);
-    return end != line.text && *end == '\n' ? code : -1;
+    return end != line.text && *end == '\0' ? code : -1;
 }
 
 /* By the same rule as deploy/slurm/regroup.sbatch. */
@@ -121,8 +121,8 @@ bool result_read_missed(const struct run_config *config, struct job_outcome *out
     for (uint32_t rank = 0; since > 0 && rank < tasks; rank++) {
         struct result_path path = path_of(config, rank, "");
         long code = written_at(path) >= since ? read_code(path) : -1;
-        is_known |= is_outcome_of_job(code);
-        has_failed |= is_outcome_of_job(code) && code != CODE_OK;
+        is_known |= job_code_is_outcome(code);
+        has_failed |= job_code_is_outcome(code) && code != CODE_OK;
         has_failed |= written_at(path_of(config, rank, UNFINISHED)) >= since;
     }
     if (is_known)
@@ -142,8 +142,8 @@ void result_write(const struct run_config *config, int code)
 {
     if (!config->result_dir)
         return;
-    write_file(path_of(config, config->task_map.rank, ""), text_format("%d\n", code).text);
-    if (is_outcome_of_job(code))
+    write_file(path_of(config, config->task_map.rank, ""), text_format("%d", code).text);
+    if (job_code_is_outcome(code))
         unlink(mark_of(config, config->task_map.rank).text);
     if (code == CODE_OK)
         result_clear_unfinished(config);

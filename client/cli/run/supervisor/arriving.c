@@ -171,6 +171,11 @@ static struct job_outcome explain_no_part(struct run_supervisor *self)
     struct run_job *job = &self->job;
     struct task_status *status = &self->task_status;
     if (job->arrival.state == ARRIVAL_TOO_LATE) {
+        /* This may be a script's next job, which must not pass for done. */
+        if (status->own_stage == TASK_INFORMED && job_code_is_outcome(status->own_code))
+            return make_outcome(CODE_NO_DAEMON,
+                                text_format("there is no job: the last of this name is over, and its daemons "
+                                            "are still ending. Give each of a script's jobs its own --name"));
         report_notice(&self->report, "the job was over before this task had come back to it");
         status->keeps_earlier_outcome = status->own_stage != TASK_RUNNING;
         self->is_seated = true;

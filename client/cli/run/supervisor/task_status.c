@@ -233,7 +233,9 @@ static void note_answer(struct task_status *status, const Rg__Nodes *nodes)
     const struct task_map *map = &status->job->launch->task_map;
     status->arrived = (uint32_t)nodes->n_nodes;
     status->missing = describe_missing(map, nodes);
-    status->own_stage = read_publication(find_node(nodes, map, map->own)).stage;
+    struct task_publication own = read_publication(find_node(nodes, map, map->own));
+    status->own_stage = own.stage;
+    status->own_code = own.code;
     status->running = status->others_running = status->late_running = 0;
     status->uninformed = status->late_uninformed = 0;
     status->failure = OUTCOME_OK;

@@ -40,6 +40,7 @@ struct task_status {
     uint32_t others_running;                /* as running, without this task */
     uint32_t late_running, late_uninformed; /* of those two counts: see restart_task_is_late */
     bool is_voter;                          /* this task's daemon, which may have replaced a lost one */
+    int own_code;                           /* that has been published with own_stage */
     enum task_stage own_stage;              /* this task's, as the others see it */
     struct job_outcome failure; /* unless its code is 0: the end of a task that fails the whole job */
 
