@@ -56,14 +56,24 @@ def await_joined(tasks, each=1):
         task.expect(each, text="joined")
 
 
+def ask_daemon(task, command):
+    """The answer of the task's daemon, or None."""
+    words = [BIN / "regroup", command, "--json", "--socket", task.expect(type="job")["socket"]]
+    answer = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE)
+    return json.loads(answer.stdout) if answer.returncode == 0 else None
+
+
+def await_first_step(task):
+    """By then every member has said whether the group takes newcomers."""
+    wait_until(lambda: ask_daemon(task, "status")["groups"][0]["step"] > 0, "a step has committed")
+
+
 def await_voters(task, count=None):
     """Waits until every voter of the task's private cluster is up, and there are so many."""
-    command = [BIN / "regroup", "nodes", "--json", "--socket", task.expect(type="job")["socket"]]
 
     def are_up():
-        answer = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
-        nodes = json.loads(answer.stdout)["nodes"] if answer.returncode == 0 else []
-        states = [node["state"] for node in nodes if node["voter"]]
+        answer = ask_daemon(task, "nodes") or {"nodes": []}
+        states = [node["state"] for node in answer["nodes"] if node["voter"]]
         return set(states) == {"up"} and count in (None, len(states))
 
     wait_until(are_up, "the voters are up")

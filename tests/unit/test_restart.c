@@ -1,15 +1,17 @@
-/* The launcher's decisions on restarts and on doomed jobs. Each task has a job of its own, and all are given
- * the same events, as the daemons' log would. */
+/* The launcher's decisions on restarts, doomed jobs and tasks that come back. Each task has a job of its own,
+ * and all are given the same events, as the daemons' log would. */
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 
 #include "client/cli/clock.h"
+#include "client/cli/run/core/arrival.h"
 #include "client/cli/run/core/job_outcome.h"
 #include "client/cli/run/core/job_stopping.h"
 #include "client/cli/run/core/respawn.h"
 #include "client/cli/run/core/restart.h"
 #include "client/cli/run/core/shortage.h"
+#include "client/cli/run/core/welcome.h"
 #include "proto/envelope.h"
 #include "suite.h"
 
@@ -22,6 +24,7 @@ static struct run_job jobs[TASKS];
 static bool is_away[TASKS]; /* such a task reads nothing more */
 static int64_t now_ms;
 static uint32_t epoch;
+static uint64_t sequence; /* of the latest event */
 
 #define CONFIGURE(field, value)                                                                              \
     for (uint32_t each = 0; each < TASKS; each++)                                                            \
@@ -60,9 +63,13 @@ static void tear_down(void)
 static void log_event(Rg__Event *event)
 {
     event->time_us = now_ms * 1000;
-    for (uint32_t task = 0; task < TASKS; task++)
-        if (!is_away[task])
+    event->sequence = ++sequence;
+    for (uint32_t task = 0; task < TASKS; task++) {
+        if (arrival_is_open(&jobs[task]))
+            arrival_note_event(&jobs[task], event, false);
+        else if (!is_away[task])
             job_note_event(&jobs[task], event, false);
+    }
 }
 
 static void tell(uint32_t task, struct note_draft draft)
@@ -436,7 +443,79 @@ START_TEST(a_wait_beside_shared_daemons_ends_only_for_a_restart_that_can_help)
     ck_assert(!*action.failure.text && *action.notice.text);
 }
 
-RUN_TESTS(set_up, tear_down, only_checkpoints_respawn_or_an_explicit_bound_allow_a_restart,
+/* Tasks that come back. */
+
+static struct note_draft arrive(uint32_t task, bool seat_is_in_use)
+{
+    int64_t again_ms;
+    struct arrival_facts facts = {.group_runs = true, .seat_is_in_use = seat_is_in_use};
+    return arrival_review(&jobs[task], facts, now_ms, &again_ms);
+}
+
+static void come_back(uint32_t task)
+{
+    job_free(&jobs[task]);
+    job_init(&jobs[task], &configs[task]);
+    is_away[task] = false;
+    arrival_begin(&jobs[task], 7);
+    tell(task, arrive(task, false));
+}
+
+static struct note_draft answer(uint32_t task)
+{
+    int64_t again_ms;
+    return welcome_take_answer(&jobs[task], sequence, now_ms, &again_ms);
+}
+
+START_TEST(one_welcome_is_enough_and_the_return_waits_for_the_old_members)
+{
+    form();
+    come_back(2);
+    ck_assert(!answer(1).kind);
+    tell(0, answer(0));
+    now_ms += MINUTE_MS;
+    ck_assert(!answer(1).kind && !arrive(2, true).kind);
+    tell(2, arrive(2, false));
+    ck_assert(jobs[2].arrival.state == ARRIVAL_RETURNED && jobs[2].running == FOUNDERS);
+    ck_assert(job_process_is_spare(&jobs[2].processes[0]));
+}
+
+START_TEST(a_welcome_that_a_failure_has_overtaken_is_asked_for_again)
+{
+    form();
+    come_back(2);
+    struct note_draft welcome = answer(0);
+    log_event(EVENT(FAILED, .epoch = ++epoch));
+    tell(0, welcome);
+    struct note_draft question = arrive(2, false);
+    ck_assert(question.kind == RG__TASK_NOTE__KIND__ASKING);
+    tell(2, question);
+    tell(0, answer(0));
+    tell(2, arrive(2, false));
+    ck_assert(jobs[2].group_failed && jobs[2].running == 0);
+}
+
+START_TEST(a_return_that_a_verdict_has_overtaken_takes_no_seat)
+{
+    CONFIGURE(min_size, 2 * FOUNDERS);
+    form();
+    is_away[2] = true;
+    fail_at(5);
+    struct note_draft verdict = propose(0);
+    come_back(2);
+    tell(0, answer(0));
+    struct note_draft draft = arrive(2, false);
+    Rg__TaskNote late_return = notes_complete(&jobs[2], &draft);
+    tell(0, verdict);
+    job_start_again(&jobs[0]);
+    log_event(EVENT(TASK, .note = &late_return));
+    ck_assert(arrival_is_open(&jobs[2]) && jobs[0].roster.seats[2].state == SEAT_EMPTY);
+}
+
+RUN_TESTS(set_up, tear_down, one_welcome_is_enough_and_the_return_waits_for_the_old_members,
+          a_welcome_that_a_failure_has_overtaken_is_asked_for_again,
+          a_return_that_a_verdict_has_overtaken_takes_no_seat,
+          only_checkpoints_respawn_or_an_explicit_bound_allow_a_restart,
           checkpoints_lengthen_the_default_grace_for_all_later_starts,
           only_a_step_beyond_the_furthest_renews_the_budget, the_first_verdict_in_the_log_binds_every_task,
           the_remaining_tasks_must_have_enough_members_in_whole_units,

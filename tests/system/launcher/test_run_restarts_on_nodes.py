@@ -8,7 +8,7 @@ from harness.nodes import Nodes, either_daemon
 from harness.processes import BIN, wait_until
 from harness.resumers import STEPS, SUM, gate, kill_all, once, resumer, stop_at
 from harness.runs import MEMBER, shell
-from harness.sites import await_joined
+from harness.sites import await_first_step, await_joined
 
 SAVES = {"CHECKPOINT": "saved", "HOOK_FROM": 25}
 
@@ -159,6 +159,7 @@ def test_a_group_stops_waiting_once_no_task_has_a_newcomer_to_start(lab):
     options = ["--min-size", 2, "--max-restarts", 1]
     tasks = Nodes(lab, 2, "private").start_all(2, program, *options, REGROUP_STATELESS=1)
     tasks[0].expect(text="joined")
+    await_first_step(tasks[0])
     os.kill(tasks[1].member_pid(1), signal.SIGKILL)
     for task in tasks:
         assert "no more newcomers will be started" in task.expect(type="restart")["cause"]

@@ -9,7 +9,7 @@ from harness.nodes import Nodes, either_daemon
 from harness.processes import BIN, wait_until
 from harness.resumers import SUM, kill_all, resumer, stop_at
 from harness.runs import MEMBER, shell
-from harness.sites import CALM, GPUS, HASTY, Site, await_joined, await_voters
+from harness.sites import CALM, GPUS, HASTY, Site, await_first_step, await_joined, await_voters
 
 STATELESS = {"REGROUP_STATELESS": 1}
 ELASTIC = ["--min-size", 1]
@@ -27,7 +27,7 @@ def finish(tasks, code=0):
 
 
 def test_a_job_finishes_rightly_while_each_node_in_turn_is_lost_and_comes_back(lab):
-    size = 8 if os.environ.get("REGROUP_TEST_SOAK") else 4
+    size = 8 if "REGROUP_TEST_SOAK" in os.environ else 4
     steps = 400
     program = [BIN / "cli_resumer", steps, "[ -e finish ] || sleep 0.5"]
     site = Site(lab, size)
@@ -84,6 +84,19 @@ def test_a_task_that_has_come_back_takes_part_in_the_next_start(lab, kind):
     (lab.folder / "finish").touch()
     assert [task.summary(0)["finished"] for task in (first, second)] == [[0, 1], [2, 3]]
     assert len(second.seen(text=SUM)) == 2
+
+
+@either_daemon
+def test_a_group_that_cannot_shrink_waits_for_a_node_that_reboots_at_once(lab, kind):
+    nodes = Nodes(lab, 3, kind, is_hasty=True)
+    lost = 0 if kind == "private" else 2
+    tasks = nodes.start_all(3, [MEMBER], "--min-size", 3, **STATELESS)
+    await_joined(tasks)
+    await_first_step(tasks[0])
+    reboot(nodes.site, lost, tasks[lost])
+    tasks[lost] = nodes.start(lost, 3, [MEMBER], "--min-size", 3, **STATELESS)
+    tasks[lost].expect(text="stepping")
+    assert finish(tasks)[lost]["finished"] == [3] and not tasks[1].seen(type="restart")
 
 
 def test_a_task_that_comes_back_to_a_failed_start_is_in_the_next(lab):
