@@ -1,7 +1,7 @@
 # The runs that are too long for the test command.
 
 soak() {
-    [[ ${1:-load} =~ ^(load|sharded|restarts|frameworks)$ ]] || { usage >&2; exit 2; }
+    [[ ${1:-load} =~ ^(load|sharded|restarts|returns|frameworks)$ ]] || { usage >&2; exit 2; }
     build_for_tests
     if [[ ${1:-} == sharded ]]; then
         get_torch
@@ -9,6 +9,8 @@ soak() {
     elif [[ ${1:-} == restarts ]]; then
         get_torch
         REGROUP_TEST_SOAK=1 python_tests "$torch" tests/python/test_whole_job_restarts.py
+    elif [[ ${1:-} == returns ]]; then
+        REGROUP_TEST_SOAK=1 system_tests "$build" tests/system/launcher/test_run_returns.py
     elif [[ ${1:-} == frameworks ]]; then
         get_torch
         get_frameworks --requirement tests/frameworks/requirements-soak.txt
