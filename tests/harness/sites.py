@@ -28,7 +28,7 @@ class Site:
         for own in self.hosts:
             addresses = ["127.0.1.1" if host is own else host.address for host in self.hosts]
             lines = [f"{address} {name}\n" for address, name in zip(addresses, GPUS, strict=False)]
-            lines += [f"{address} gpu0{number}\n" for number, address in enumerate(addresses[3:], 4)]
+            lines += [f"{address} node{number}\n" for number, address in enumerate(addresses)]
             (lab.folder / f"hosts.{own.port}").write_text("".join(lines))
 
     def start(self, node, size, program, *options, daemon=("--private",), **env):

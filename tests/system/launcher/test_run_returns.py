@@ -33,7 +33,8 @@ def test_a_job_finishes_rightly_while_each_node_in_turn_is_lost_and_comes_back(l
     site = Site(lab, size)
 
     def start(node):
-        return site.start_on_hosts(node, size, program, *HASTY, "--min-size", size - 1)
+        hosts = ["--hosts", f"node[0-{size - 1}]", "--node-rank", node]
+        return site.start(node, size, program, *hosts, *HASTY, "--min-size", size - 1)
 
     tasks = [start(node) for node in range(size)]
     await_joined(tasks)
