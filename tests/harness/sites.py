@@ -1,11 +1,13 @@
 """Hosts, as network namespaces, on each of which a test starts a 'regroup run'."""
 
 import contextlib
+import json
 import os
 import signal
+import subprocess
 
 from harness.namespaces import Network
-from harness.processes import BIN
+from harness.processes import BIN, PATIENCE, wait_until
 from harness.runs import Run
 
 GPUS = ["gpu01", "gpu02", "gpu03", "gpu07"]
@@ -26,6 +28,7 @@ class Site:
         for own in self.hosts:
             addresses = ["127.0.1.1" if host is own else host.address for host in self.hosts]
             lines = [f"{address} {name}\n" for address, name in zip(addresses, GPUS, strict=False)]
+            lines += [f"{address} node{number}\n" for number, address in enumerate(addresses)]
             (lab.folder / f"hosts.{own.port}").write_text("".join(lines))
 
     def start(self, node, size, program, *options, daemon=("--private",), **env):
@@ -51,3 +54,26 @@ class Site:
 def await_joined(tasks, each=1):
     for task in tasks:
         task.expect(each, text="joined")
+
+
+def ask_daemon(task, command):
+    """The answer of the task's daemon, or None."""
+    words = [BIN / "regroup", command, "--json", "--socket", task.expect(type="job")["socket"]]
+    answer = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE)
+    return json.loads(answer.stdout) if answer.returncode == 0 else None
+
+
+def await_first_step(task):
+    """By then every member has said whether the group takes newcomers."""
+    wait_until(lambda: ask_daemon(task, "status")["groups"][0]["step"] > 0, "a step has committed")
+
+
+def await_voters(task, count=None):
+    """Waits until every voter of the task's private cluster is up, and there are so many."""
+
+    def are_up():
+        answer = ask_daemon(task, "nodes") or {"nodes": []}
+        states = [node["state"] for node in answer["nodes"] if node["voter"]]
+        return set(states) == {"up"} and count in (None, len(states))
+
+    wait_until(are_up, "the voters are up")

@@ -28,6 +28,7 @@ enum {
     KEEPALIVE_IDLE_S = 1,
     KEEPALIVE_PAUSE_S = 1,
     KEEPALIVE_PROBES = 14,
+    SUSPICIOUS_PROBES = 3,
 };
 
 static void set_socket_option(int fd, int level, int option, int value)
@@ -53,6 +54,12 @@ void meeting_link_open(struct meeting_link *link, const struct tls *tls, int fd,
     set_socket_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_PAUSE_S);
     set_socket_option(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
     check_allocation(tls_session_init(&link->session, tls, fd, is_guest, 0));
+}
+
+void meeting_link_expect_lineup(struct meeting_link *link)
+{
+    link->reader.limit = TO_GUEST_BYTES_MAX;
+    link->budget = FROM_GUEST_BYTES_MAX + TO_GUEST_BYTES_MAX;
 }
 
 void meeting_link_close(struct meeting_link *link)
@@ -82,6 +89,13 @@ void meeting_link_send_last(struct meeting_link *link, const uint8_t *bytes, siz
 bool meeting_link_has_output(const struct meeting_link *link)
 {
     return link->output_size > 0 || link->last_size > 0;
+}
+
+bool meeting_link_is_unanswered(const struct meeting_link *link)
+{
+    struct tcp_info info = {0};
+    getsockopt(link->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_probes >= SUSPICIOUS_PROBES;
 }
 
 short meeting_link_events(const struct meeting_link *link)
