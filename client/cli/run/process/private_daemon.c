@@ -28,7 +28,7 @@ enum {
     DAEMON_START_MS = 30000,
     DAEMON_STOP_MS = 3000,
     DAEMON_RESTARTS_MAX = 5,
-    OPTIONS_MAX = 10 + SETTINGS_MAX, /* those that this file adds, and the user's */
+    OPTIONS_MAX = 11 + SETTINGS_MAX, /* those that this file adds, and the user's */
 };
 
 /* The words point into the rest of the struct, and into the config. */
@@ -121,6 +121,9 @@ static void add_cluster_options(struct daemon_command_line *line, const struct r
         add_option(line, "--listen", line->listen.text);
     }
     add_option(line, "--set", "replace_voters_after=3s");
+    /* Its task starts it again at once. One that stays away has gone with that task, and so have its members.
+     */
+    add_option(line, "--set", "restart_grace=3s");
 }
 
 static void build_command_line(struct daemon_command_line *line, const struct run_config *config,
