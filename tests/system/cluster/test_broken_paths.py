@@ -92,7 +92,7 @@ def test_a_newcomer_that_a_member_cannot_reach_costs_only_itself(lab, blocked):
 
 
 def test_a_group_that_can_spare_nobody_names_the_link_and_outlasts_the_cut(lab):
-    cluster, job = start(lab, 3, REGROUP_MIN_SIZE=3)
+    cluster, job = start(lab, 3, REGROUP_MIN_SIZE=3, REGROUP_STATELESS=1)
     deafen(job.nodes[0], job.nodes[2])
     wait_until(
         lambda: any("between n1 and n3" in event["detail"] for event in cluster.events("waiting")),
@@ -102,6 +102,15 @@ def test_a_group_that_can_spare_nobody_names_the_link_and_outlasts_the_cut(lab):
     job.wait_for_progress()
     job.finish_free_run()
     assert job.exclusions() == []
+
+
+def test_firewalls_that_the_members_get_by_with_are_no_cut(lab):
+    """The members dial only rank 0, which is cut from one of them so that they wait."""
+    _, job = start(lab, 5)
+    for node in job.nodes[1:3]:
+        node.host.drop(NEW_CONNECTIONS, REFUSE)
+    deafen(job.nodes[0], job.nodes[4])
+    finish_without(job, 4)
 
 
 def test_a_drain_that_does_not_wait_ends_a_stall(lab):

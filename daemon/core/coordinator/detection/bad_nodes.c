@@ -19,7 +19,7 @@ static void leave_out_spares(const struct group_state *group, const bool *is_goi
     pending->candidate_count = kept;
 }
 
-enum outlook bad_nodes_outlook(const struct group_state *group, const bool *is_going)
+bool bad_nodes_can_be_spared(const struct group_state *group, const bool *is_going)
 {
     struct view_reports supposed = group->reports;
     supposed.members = allocate(group->size, sizeof *supposed.members);
@@ -33,16 +33,11 @@ enum outlook bad_nodes_outlook(const struct group_state *group, const bool *is_g
     leave_out_spares(group, is_going, &supposed.pending);
 
     struct next_membership membership = forecast_membership(group->view, &supposed);
-    enum outlook outlook = OUTLOOK_FAILS;
-    if (membership.is_viable)
-        outlook = OUTLOOK_GOES_ON;
-    else if (!next_membership_loses_state(&membership) &&
-             view_reports_allow_newcomers(group->view, &supposed))
-        outlook = OUTLOOK_AWAITS_NEWCOMERS;
+    bool goes_on = membership.is_viable;
     next_membership_free(&membership);
     free(supposed.pending.candidates);
     free(supposed.members);
-    return outlook;
+    return goes_on;
 }
 
 void bad_nodes_accuse(struct group_state *group, const struct group_node *node, Rg__Rule rule,

@@ -5,14 +5,9 @@
 
 #include "daemon/core/coordinator/model/group_state.h"
 
-enum outlook {
-    OUTLOOK_FAILS,
-    OUTLOOK_AWAITS_NEWCOMERS,
-    OUTLOOK_GOES_ON,
-};
-
-/* What would become of the group without these nodes. */
-enum outlook bad_nodes_outlook(const struct group_state *group, const bool *is_going);
+/* Whether the group would go on at once without these nodes. Waiting for replacements is no remedy, since as
+ * a rule those start on the same node, behind the same link. */
+bool bad_nodes_can_be_spared(const struct group_state *group, const bool *is_going);
 
 /* A member that is accused already keeps that rule. */
 void bad_nodes_accuse(struct group_state *group, const struct group_node *node, Rg__Rule rule,

@@ -68,9 +68,9 @@ static bool has_only_newcomers(const struct group_state *group, const struct gro
 }
 
 /* Between the two ends of one path, the node with fewer members goes, and then the one with later ranks.
- * is_reversed gives the other choice. */
-static enum outlook choose_nodes(const struct group_state *group, const struct broken_path *paths,
-                                 size_t path_count, bool is_reversed, bool *is_going)
+ * is_reversed gives the other choice. Returns whether the group can spare those that it chose. */
+static bool choose_nodes(const struct group_state *group, const struct broken_path *paths, size_t path_count,
+                         bool is_reversed, bool *is_going)
 {
     struct cover_node *nodes = allocate(group->node_count, sizeof *nodes);
     for (size_t i = 0; i < group->node_count; i++) {
@@ -89,7 +89,7 @@ static enum outlook choose_nodes(const struct group_state *group, const struct b
         going_count += !nodes[i].is_new && is_going[i];
     }
     free(nodes);
-    return 2 * going_count > established_count ? OUTLOOK_FAILS : bad_nodes_outlook(group, is_going);
+    return 2 * going_count <= established_count && bad_nodes_can_be_spared(group, is_going);
 }
 
 static void describe_paths_of(const struct group_state *group, const struct broken_path *paths,
@@ -116,7 +116,7 @@ static void describe_paths_of(const struct group_state *group, const struct brok
              trouble, group->nodes[node].name, names, count > NAMES_MAX ? " and others" : "");
 }
 
-/* The path may yet heal, which is the group's only hope. The usual timeouts bound the wait. */
+/* The path may yet heal, or a spare come on another node. The usual timeouts bound the wait. */
 static void announce_once(struct coordinator *coordinator, struct group_state *group,
                           const struct broken_path *paths, size_t path_count)
 {
@@ -132,7 +132,8 @@ static void announce_once(struct coordinator *coordinator, struct group_state *g
 static void judge(struct coordinator *coordinator, struct group_state *group)
 {
     /* A wait may be innocent, and the members may never need the way that a firewall blocks. */
-    bool takes_one_way = group->view->retries > 0 && !group->reports.has_stepped;
+    bool builds_again = group->view->retries > 0 && group->build.state == BUILD_RUNNING;
+    bool takes_one_way = builds_again || keeps_failing(group);
     size_t count;
     struct broken_path *paths = path_search_list_broken(group, group->paths.search, takes_one_way, &count);
     if (count == 0) {
@@ -140,14 +141,11 @@ static void judge(struct coordinator *coordinator, struct group_state *group)
         return;
     }
     bool *is_going = allocate(group->node_count, sizeof *is_going);
-    enum outlook reversed = choose_nodes(group, paths, count, true, is_going);
-    enum outlook outlook = choose_nodes(group, paths, count, false, is_going);
-    if (reversed > outlook)
-        outlook = choose_nodes(group, paths, count, true, is_going);
-
-    if (outlook == OUTLOOK_FAILS)
+    bool has_a_remedy = choose_nodes(group, paths, count, false, is_going) ||
+                        choose_nodes(group, paths, count, true, is_going);
+    if (!has_a_remedy)
         announce_once(coordinator, group, paths, count);
-    for (uint32_t node = 0; outlook != OUTLOOK_FAILS && node < group->node_count; node++) {
+    for (uint32_t node = 0; has_a_remedy && node < group->node_count; node++) {
         if (!is_going[node])
             continue;
         char evidence[TEXT_BYTES_MAX];

@@ -83,7 +83,7 @@ void degraded_tick(const struct coordinator *coordinator, struct group_state *gr
     bool *is_going = allocate(group->node_count, sizeof *is_going);
     for (size_t i = 0; i < group->node_count; i++)
         is_going[i] = fault_of(coordinator, &group->nodes[i]) != NULL;
-    bool goes_on = bad_nodes_outlook(group, is_going) == OUTLOOK_GOES_ON;
+    bool goes_on = bad_nodes_can_be_spared(group, is_going);
     for (size_t i = 0; goes_on && i < group->node_count; i++) {
         if (!is_going[i])
             continue;

@@ -125,6 +125,8 @@ void path_search_begin_round(struct coordinator *coordinator, const struct group
     for (size_t i = 0; i < group->node_count; i++) {
         struct probing_node *prober = &search->nodes[i];
         prober->has_answered = false;
+        prober->has_reached = false;
+        prober->was_reached = false;
         char *targets[PROBE_TARGETS_MAX];
         for (size_t j = 0; j < prober->target_count; j++)
             targets[j] = search->nodes[prober->targets[j].node].address;
@@ -146,8 +148,13 @@ bool path_search_receive(const struct group_state *group, struct path_search *se
     for (size_t i = 0; i < answer->n_failed; i++)
         if (answer->failed[i] < prober->target_count)
             prober->targets[answer->failed[i]].has_failed = true;
-    if (answer->n_reached > 0)
+    for (size_t i = 0; i < answer->n_reached; i++) {
+        if (answer->reached[i] >= prober->target_count)
+            continue;
+        search->nodes[prober->targets[answer->reached[i]].node].was_reached = true;
+        prober->has_reached = true;
         search->has_reached = true;
+    }
     search->answer_count++;
     return search->answer_count == group->node_count;
 }
@@ -161,7 +168,8 @@ void path_search_close_round(const struct group_state *group, struct path_search
         for (size_t j = 0; j < search->nodes[i].target_count; j++) {
             struct probe_target *target = &search->nodes[i].targets[j];
             const struct probing_node *tried = &search->nodes[target->node];
-            if (!tried->has_answered || tried->has_moved)
+            bool has_a_firewall = tried->has_reached && !tried->was_reached;
+            if (!tried->has_answered || tried->has_moved || has_a_firewall)
                 target->has_failed = false;
             if (target->has_failed)
                 search->has_failures = true;

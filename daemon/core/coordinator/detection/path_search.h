@@ -20,6 +20,7 @@ struct probing_node {
     char address[ADDRESS_BYTES_MAX + 1]; /* empty until it is known */
     bool has_answered;                   /* in the latest round */
     bool has_moved;                      /* likewise: to another address, so it was tried at a wrong one */
+    bool has_reached, was_reached;       /* likewise: one of its own probes has passed, or one to it has */
     struct probe_target targets[PROBE_TARGETS_MAX];
     uint32_t target_count;
 };
@@ -45,12 +46,13 @@ void path_search_begin_round(struct coordinator *coordinator, const struct group
 bool path_search_receive(const struct group_state *group, struct path_search *search,
                          const struct group_node *node, const Rg__Probe *answer);
 
-/* Keeps a failure only if the node that was tried has answered too, and was listening at that address. */
+/* Keeps a failure only if the node that was tried has answered too, and was listening at that address. A node
+ * that reaches others, while nobody reaches it, has only a firewall against connections that come in. */
 void path_search_close_round(const struct group_state *group, struct path_search *search);
 
-/* The paths that have failed in the last two rounds. A cut fails a connection from either end, since that
- * needs packets to pass both ways. A firewall may fail it from one end only, which counts with takes_one_way.
- * The caller frees the list. */
+/* The paths that have failed in the last round, and in the one before. A cut fails a connection from either
+ * end, since that needs packets to pass both ways. A firewall may fail it from one end only, which counts
+ * with takes_one_way. The caller frees the list. */
 struct broken_path *path_search_list_broken(const struct group_state *group, const struct path_search *search,
                                             bool takes_one_way, size_t *count);
 
