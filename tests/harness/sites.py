@@ -66,14 +66,3 @@ def ask_daemon(task, command):
 def await_first_step(task):
     """By then every member has said whether the group takes newcomers."""
     wait_until(lambda: ask_daemon(task, "status")["groups"][0]["step"] > 0, "a step has committed")
-
-
-def await_voters(task, count=None):
-    """Waits until every voter of the task's private cluster is up, and there are so many."""
-
-    def are_up():
-        answer = ask_daemon(task, "nodes") or {"nodes": []}
-        states = [node["state"] for node in answer["nodes"] if node["voter"]]
-        return set(states) == {"up"} and count in (None, len(states))
-
-    wait_until(are_up, "the voters are up")

@@ -9,8 +9,9 @@ from harness.nodes import Nodes, either_daemon
 from harness.processes import BIN, wait_until
 from harness.resumers import SUM, kill_all, resumer, stop_at
 from harness.runs import MEMBER, shell
-from harness.sites import CALM, GPUS, HASTY, Site, await_first_step, await_joined, await_voters
+from harness.sites import CALM, GPUS, HASTY, Site, await_first_step, await_joined
 
+IS_SOAK = "REGROUP_TEST_SOAK" in os.environ  # as in `deploy/bootstrap soak returns`
 STATELESS = {"REGROUP_STATELESS": 1}
 ELASTIC = ["--min-size", 1]
 BRIEF = ["--start-timeout", "1s"]
@@ -27,7 +28,7 @@ def finish(tasks, code=0):
 
 
 def test_a_job_finishes_rightly_while_each_node_in_turn_is_lost_and_comes_back(lab):
-    size = 8 if "REGROUP_TEST_SOAK" in os.environ else 4
+    size = 8 if IS_SOAK else 3
     steps = 400
     program = [BIN / "cli_resumer", steps, "[ -e finish ] || sleep 0.5"]
     site = Site(lab, size)
@@ -39,11 +40,7 @@ def test_a_job_finishes_rightly_while_each_node_in_turn_is_lost_and_comes_back(l
     tasks = [start(node) for node in range(size)]
     await_joined(tasks)
     for node in range(size):
-        other = tasks[node - 1]
-        site.power_off(node, tasks[node])
-        other.expect(kind="excluded", member=node)
-        await_voters(other, 5 if size >= 5 else 3)
-        site.network.heal()
+        reboot(site, node, tasks[node])
         tasks[node] = start(node)
         epoch = tasks[node].expect(kind="joined", member=size + node)["epoch"]
         tasks[node].expect(kind="recovered", epoch=epoch, size=size)
@@ -87,7 +84,7 @@ def test_a_task_that_has_come_back_takes_part_in_the_next_start(lab, kind):
     assert len(second.seen(text=SUM)) == 2
 
 
-@either_daemon
+@pytest.mark.parametrize("kind", ["shared", "private"] if IS_SOAK else ["shared"])
 def test_a_group_that_cannot_shrink_waits_for_a_node_that_reboots_at_once(lab, kind):
     nodes = Nodes(lab, 3, kind, is_hasty=True)
     lost = 0 if kind == "private" else 2
@@ -260,12 +257,11 @@ def test_a_program_that_never_joins_is_started_again_on_all_nodes_or_none(lab):
     assert [each["text"] for each in second.seen(type="output")] == ["start 1"]
 
 
-@pytest.mark.parametrize(
-    "line",
-    ["--rdzv-backend c10d --rdzv-endpoint gpu01", "--master-addr gpu01 --node-rank {node}"],
-    ids=["c10d", "static"],
-)
-def test_nodes_that_have_met_come_back_through_the_same_address(lab, line):
+@pytest.mark.parametrize("backend", ["c10d", "static"] if IS_SOAK else ["c10d"])
+def test_nodes_that_have_met_come_back_through_the_same_address(lab, backend):
+    line = "--rdzv-endpoint gpu01 --rdzv-backend c10d"
+    if backend == "static":
+        line = "--master-addr gpu01 --node-rank {node}"
     site = Site(lab, 3)
 
     def start(node, name):
@@ -277,14 +273,11 @@ def test_nodes_that_have_met_come_back_through_the_same_address(lab, line):
     for member, node in enumerate([0, 2], 3):
         site.power_off(node, tasks[node])
         tasks[1].expect(kind="excluded", member=node)
-        if node == 0:
-            await_voters(tasks[1])
         site.network.heal()
         if node == 2:  # as a pod, it has another address
             site.hosts[2].ip("address flush dev eth0", "address add 192.0.2.77/24 dev eth0")
         tasks[node] = start(node, GPUS[node] if "c10d" in line else "box")
         tasks[node].expect(text="stepping", member=member)
-        await_voters(tasks[1], 3)
     tasks[1].signal(signal.SIGUSR1)
     for task in tasks:
         task.end()

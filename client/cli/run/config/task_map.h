@@ -12,7 +12,8 @@
 enum {
     TASK_SLOTS_MAX = 4096, /* founders and spares of one task */
     JOB_VOTERS_MAX = 5,
-    HOST_VOTERS_MAX = 3, /* and so the ports that a job may need on one host */
+    VOTER_SILENCE_MS = 3000, /* after which a private cluster replaces a voter */
+    HOST_VOTERS_MAX = 3,     /* and so the ports that a job may need on one host */
 };
 
 #define NO_HOST UINT32_MAX

@@ -14,6 +14,7 @@
 enum {
     OBJECTION_MS = 1000, /* for a task that is alive, and has no member to show it, to say so */
     ANSWER_MS = 10000,   /* for any task of a running group; after that the group is taken for no job's */
+    MENDING_MS = VOTER_SILENCE_MS + 2000, /* for a private cluster to replace a voter */
     REPEAT_PAUSE_MS_MIN = 500,
     REPEAT_PAUSE_MS_MAX = 4000,
 };
@@ -50,6 +51,7 @@ void arrival_begin(struct run_job *job, uint64_t claimant)
     arrival->is_heard = allocated(calloc(job->roster.seat_count, sizeof *arrival->is_heard));
     arrival->objection_end_ms = NEVER;
     arrival->unanswered_ms = NEVER;
+    arrival->mending_end_ms = NEVER;
 }
 
 bool arrival_is_open(const struct run_job *job)
@@ -277,6 +279,15 @@ static bool is_unanswered(struct run_job *job, struct arrival_facts facts, int64
     return job->past.notes_are_refused || now_ms - arrival->unanswered_ms >= ANSWER_MS;
 }
 
+/* A voter that has rebooted has lost its log, and counts against the quorum until it is replaced. Whoever
+ * reboots the nodes in turn takes this task's newcomers for the sign to go on, so they wait for that. */
+static bool awaits_voters(struct job_arrival *arrival, struct arrival_facts facts, int64_t now_ms)
+{
+    arrival->old_voter_is_gone |= !facts.is_voter;
+    arrival->mending_end_ms = earlier(arrival->mending_end_ms, now_ms + MENDING_MS);
+    return (!arrival->old_voter_is_gone || facts.lacks_voters) && now_ms < arrival->mending_end_ms;
+}
+
 static struct note_draft ask_or_return(struct run_job *job, struct arrival_facts facts, int64_t now_ms,
                                        int64_t *again_ms)
 {
@@ -285,6 +296,8 @@ static struct note_draft ask_or_return(struct run_job *job, struct arrival_facts
     if (arrival->is_question_stored && arrival->objection_end_ms == NEVER)
         arrival->objection_end_ms = now_ms + (is_private(job) ? 0 : OBJECTION_MS);
 
+    bool is_early = awaits_voters(arrival, facts, now_ms);
+
     /* A start that does without this task has no use for it until there is a group to join. */
     const Rg__TaskNote *welcome = arrival->welcome;
     bool has_place = welcome && (welcome->standing->has_formed || !has_empty_own_seat(job, welcome));
@@ -292,6 +305,8 @@ static struct note_draft ask_or_return(struct run_job *job, struct arrival_facts
         return repeat(arrival, RG__TASK_NOTE__KIND__ASKING, now_ms, again_ms);
     if (now_ms < arrival->objection_end_ms)
         *again_ms = arrival->objection_end_ms;
+    else if (is_early)
+        *again_ms = arrival->mending_end_ms;
     else if (!facts.seat_is_in_use)
         return repeat(arrival, RG__TASK_NOTE__KIND__RETURNED, now_ms, again_ms);
     return (struct note_draft){0};

@@ -26,6 +26,8 @@ struct arrival_facts {
     bool seat_is_in_use;       /* members of an earlier holder are in it, or that holder's drain stands */
     bool all_daemons_are_up;   /* private ones */
     bool other_tasks_are_done; /* with private daemons: each has published its outcome, or is lost */
+    bool is_voter;             /* likewise: the cluster has one of this task's name */
+    bool lacks_voters;         /* and fewer are up than the job started with */
 };
 
 /* For a job of several tasks, before it is given any event. The claimant is random, and not 0. */

@@ -42,6 +42,8 @@ struct job_arrival {
     bool is_question_stored;  /* so the seat's holder can object */
     int64_t objection_end_ms; /* NEVER until then */
     int64_t unanswered_ms;    /* since when a group has run, and none of its tasks has answered; or NEVER */
+    bool old_voter_is_gone;   /* the cluster has been seen without a voter of this task's name */
+    int64_t mending_end_ms;   /* of the wait for the voters; NEVER until that begins */
     Rg__TaskNote__Kind told;
     int64_t pause_ms, again_ms; /* until that is repeated */
 };

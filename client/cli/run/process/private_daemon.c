@@ -38,6 +38,7 @@ struct daemon_command_line {
 
     char program[PATH_MAX];
     char ready_fd[16];
+    struct fixed_text replacing;
     struct task_node_name node;
     struct task_voter_address listen;
     char voters[JOB_VOTERS_MAX * (sizeof(struct task_node_name) + sizeof(struct task_voter_address))];
@@ -120,7 +121,8 @@ static void add_cluster_options(struct daemon_command_line *line, const struct r
         line->listen = listen_address(config);
         add_option(line, "--listen", line->listen.text);
     }
-    add_option(line, "--set", "replace_voters_after=3s");
+    line->replacing = text_format("replace_voters_after=%dms", VOTER_SILENCE_MS);
+    add_option(line, "--set", line->replacing.text);
 }
 
 static void build_command_line(struct daemon_command_line *line, const struct run_config *config,

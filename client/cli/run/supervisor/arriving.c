@@ -96,6 +96,9 @@ static struct arrival_facts gather_facts(struct run_supervisor *self)
     if (is_private(self)) {
         facts.all_daemons_are_up = status->arrived >= self->job.launch->task_map.tasks;
         facts.other_tasks_are_done = status->others_running == 0;
+        struct task_id first_voters[JOB_VOTERS_MAX];
+        facts.is_voter = status->is_voter;
+        facts.lacks_voters = status->voters < task_map_voters(&self->job.launch->task_map, first_voters);
         facts.seat_is_in_use = status->own_stage != TASK_RUNNING;
     }
     if (self->job.arrival.state == ARRIVAL_GATHERING)

@@ -209,6 +209,7 @@ static void note_node(struct task_status *status, uint32_t seat, const Rg__NodeS
     bool is_lost = node->state == RG__NODE_STATUS__STATE__LOST;
     bool is_own = seat == status->job->roster.own_seat;
     bool is_late = !is_own && restart_task_is_late(status->job, node->name);
+    status->voters += node->voter && node->state == RG__NODE_STATUS__STATE__UP;
     if (is_own)
         status->is_voter = node->voter;
     if (published.stage != TASK_INFORMED && !is_lost) {
@@ -237,7 +238,7 @@ static void note_answer(struct task_status *status, const Rg__Nodes *nodes)
     status->own_stage = own.stage;
     status->own_code = own.code;
     status->running = status->others_running = status->late_running = 0;
-    status->uninformed = status->late_uninformed = 0;
+    status->voters = status->uninformed = status->late_uninformed = 0;
     status->failure = OUTCOME_OK;
     if (!status->gone_by_failure)
         status->gone_reason = NO_TEXT;

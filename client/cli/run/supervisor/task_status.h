@@ -39,6 +39,7 @@ struct task_status {
     uint32_t uninformed;                    /* those that are neither informed nor lost */
     uint32_t others_running;                /* as running, without this task */
     uint32_t late_running, late_uninformed; /* of those two counts: see restart_task_is_late */
+    uint32_t voters;                        /* those that are up */
     bool is_voter;                          /* this task's daemon, which may have replaced a lost one */
     int own_code;                           /* that has been published with own_stage */
     enum task_stage own_stage;              /* this task's, as the others see it */
