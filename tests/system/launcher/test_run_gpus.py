@@ -220,7 +220,7 @@ def test_a_task_whose_only_member_dies_starts_its_spare(lab, machine):
     env.update(NCCL_SOCKET_IFNAME=INTERFACE, NCCL_NET="Socket", NCCL_MAX_CTAS=2)
     command = [2, telling(program, *LONG), "--spares", 2, *CALM]
     tasks = [site.start_on_hosts(node, *command, NCCL_HOSTID=f"host{node}", **env) for node in range(2)]
-    assert "no GPU of the 1 is free" in tasks[1].expect(type="notice")["text"]
+    assert "no GPU of the 1 is free" in tasks[1].expect(2, type="notice")["text"]  # after that of two nodes
     os.kill(tasks[1].member_pid(1), signal.SIGKILL)
     assert gpu_of(tasks[1], 2) == 0
     tasks[1].expect(kind="recovered", size=2)
