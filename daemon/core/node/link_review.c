@@ -71,7 +71,7 @@ void link_review_note_new_link(const struct node *node, struct known_node *known
 struct link_survey {
     uint64_t period, period_count;
     struct link_tally total, by_age[LINK_PERIODS_KEPT];
-    size_t link_count, losing_count, interrupted_count;
+    size_t link_count, losing_count, interrupted_count; /* of those that are open */
 };
 
 static bool is_interrupted(struct link_tally tally)
@@ -95,6 +95,9 @@ static struct link_survey survey_links(const struct node *node, uint64_t period_
         link_tally_add(&survey.total, tally);
         for (uint64_t age = 0; age < period_count; age++)
             link_tally_add(&survey.by_age[age], link_quality_at(&known->quality, survey.period, age));
+        /* A node that has gone has had no trouble since, and must not make the others look bad. */
+        if (!known->peer)
+            continue;
         survey.link_count++;
         if (link_tally_loss(tally) >= LOSSY / 2)
             survey.losing_count++;
