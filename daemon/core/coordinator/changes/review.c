@@ -124,15 +124,19 @@ void changes_review(const struct coordinator *coordinator, struct group_state *g
     bool may_admit = pending->candidate_count > 0 && group_state_has_room(group);
     /* A group that waits for replacements between two stages may do without, once the removal has lapsed.
      * Before every node has reported its layouts, a removal may only seem to have. */
-    bool may_stop_waiting =
-        group->view->awaits_newcomers && group->view->settings->buddies && group->reports.all_have_reported;
+    bool is_between_stages = group->view->awaits_newcomers && group->view->settings->buddies;
+    bool may_stop_waiting = is_between_stages && group->reports.all_have_reported;
     if (pending->change_count == 0 && !pending->drains && !may_admit && !may_stop_waiting)
         return;
 
     struct next_membership membership = forecast_membership(group->view, &group->reports);
-    group->changes.any_is_possible = membership.removed_count > 0 || membership.placement_count > 0 ||
+    /* Likewise it may only seem possible. A fence would bring the layouts, and a next view that removes
+     * nobody and knows none again, without end. */
+    bool lacks_layouts = is_between_stages && !group->reports.all_have_reported;
+    group->changes.any_is_possible = (membership.removed_count > 0 && !lacks_layouts) ||
+                                     membership.placement_count > 0 ||
                                      (may_stop_waiting && membership.is_viable);
-    for (size_t i = 0; i < pending->change_count; i++) {
+    for (size_t i = 0; i < pending->change_count && !lacks_layouts; i++) {
         if (!carries_out(&membership, pending->changes[i]))
             continue;
         group->changes.any_is_possible = true;
