@@ -154,7 +154,11 @@ static bool on_request_vote(struct replica *replica, struct incoming_message inc
         return false;
     /* libraft would stand by a silent leader until its own timer ran out, which can double an election. */
     bool leader_is_gone = !engine_leads(replica) && replica->now_ms >= replica->leader_fresh_until_ms;
-    bool may_depose = leader_is_gone || envelope->request_vote->is_successor;
+    /* A successor stands as one again and again until it hears of a leader. If it has been removed meanwhile,
+     * it never does, and would depose each one. */
+    bool is_successor = envelope->request_vote->is_successor &&
+                        configuration_find(replica->journal.configuration, envelope->sender);
+    bool may_depose = leader_is_gone || is_successor;
     struct raft_message message = {.type = RAFT_REQUEST_VOTE,
                                    .request_vote = {.version = REQUEST_VOTE_VERSION,
                                                     .term = envelope->term,
