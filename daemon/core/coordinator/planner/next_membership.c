@@ -90,15 +90,18 @@ static bool is_let_go(const struct next_membership *membership, size_t rank)
     return fate == FATE_REMOVED || fate == FATE_DISBANDED || membership->is_postponed[rank];
 }
 
-/* While nobody has declared a layout, a silent member may well have protected memory that nobody else has. */
-static bool may_miss_the_silent(const Rg__View *view, const struct view_reports *reports)
+/* While nobody has declared a layout, a silent member may well have protected memory that nobody else has.
+ * One that is supposed to return is not missed, or the group would see no gain in waiting for it. */
+static bool may_miss_the_silent(const struct next_membership *membership)
 {
+    const Rg__View *view = membership->view;
+    const struct view_reports *reports = membership->reports;
     bool any_is_silent = false;
     for (size_t rank = 0; rank < view->n_members; rank++) {
         const struct member_report *member = &reports->members[rank];
         if (member->layout != LAYOUT_UNDECLARED && !view->members[rank]->lacks_state)
             return false;
-        if (member_report_is_silent(member))
+        if (member_report_is_silent(member) && membership->health[rank].has_failed)
             any_is_silent = true;
     }
     return any_is_silent && !reports->build_overdue && !reports->newcomers_overdue;
@@ -111,7 +114,7 @@ static void mark_unprotected_positions(const struct next_membership *membership,
 {
     const Rg__View *view = membership->view;
     uint32_t unit = settings_unit(view->settings);
-    bool may_guess = !may_miss_the_silent(view, membership->reports);
+    bool may_guess = !may_miss_the_silent(membership);
     for (size_t rank = 0; rank < view->n_members; rank++) {
         uint64_t layout = membership->reports->members[rank].layout;
         if (!membership->health[rank].holds_state)
