@@ -23,6 +23,7 @@ struct known_node {
     uint32_t state_version;              /* as of its latest link; 0 for this node itself */
     uint64_t boot;                       /* likewise */
     struct link_quality quality;         /* of its links to this node */
+    bool is_blocked;                     /* as its latest heartbeat said, so that outage is counted */
     bool has_bad_links;                  /* as it says in its heartbeats */
     char degraded[LINK_FAULT_BYTES_MAX]; /* what is wrong with its link, and not with the others'; or empty */
 };

@@ -47,20 +47,20 @@ static void add_difference(struct link_tally *tally, struct link_counters *last,
 /* The heartbeats of an outage arrive together at its end. Each says how the link was when it was written. */
 void link_review_note_beat(struct node *node, struct peer *peer, const Rg__Beat *beat)
 {
-    struct link_tally news = {.outages = beat->is_blocked && !peer->peer_counters.is_blocked};
-    struct link_counters told = {.sent = beat->sent, .resent = beat->resent, .is_blocked = beat->is_blocked};
+    struct link_tally news = {.outages = beat->is_blocked && !peer->known_node->is_blocked};
+    struct link_counters told = {.sent = beat->sent, .resent = beat->resent};
     add_difference(&news, &peer->peer_counters, told);
-    peer->peer_counters.is_blocked = beat->is_blocked;
+    peer->known_node->is_blocked = beat->is_blocked;
     add_difference(&news, &peer->own_counters, node->effects.read_counters(peer->io_link));
     link_quality_add(&peer->known_node->quality, period_now(node), news);
     peer->known_node->has_bad_links = beat->has_bad_links;
 }
 
-/* An outage that ends the link takes its heartbeats with it. */
+/* An outage that ends the link takes its heartbeats with it, unless it is in one direction only. */
 void link_review_note_new_link(const struct node *node, struct known_node *known, uint64_t boot)
 {
     bool was_silent = node_now(node).us - known->heard_us >= node_silence_timeout_us(node) / 2;
-    if (known->boot == boot && was_silent)
+    if (known->boot == boot && was_silent && !known->is_blocked)
         link_quality_add(&known->quality, period_now(node), (struct link_tally){.outages = 1});
     known->boot = boot;
 }
