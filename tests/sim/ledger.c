@@ -50,11 +50,19 @@ unsigned ledger_whole_units(const struct ledger_view *record, unsigned members)
     return whole;
 }
 
+/* It has all that a sync sent it, and this view takes that sync, of which it has yet to hear. */
+static bool is_about_to_hold(const struct ledger_view *record, const struct ledger_member *entry)
+{
+    uint32_t epoch = entry->worker->copies.received.epoch;
+    return sim.setup.buddies && epoch == record->copies_epoch && epoch >= entry->since_epoch;
+}
+
 static bool holds_replicas(const struct ledger_view *record, unsigned members)
 {
     unsigned unit_positions = 0;
     for (const struct ledger_member *entry = record->entries; entry < record->entries + record->size; entry++)
-        if (members & worker_bit(entry->worker) && history_is_held(entry))
+        if (members & worker_bit(entry->worker) &&
+            (history_is_held(entry) || is_about_to_hold(record, entry)))
             unit_positions |= 1U << entry->place % sim.setup.unit;
     if (sim_replicates_nothing())
         return unit_positions != 0;
