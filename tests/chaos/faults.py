@@ -191,11 +191,10 @@ def lose_packets(scene, random):
 
 
 def cut_link_for_long(scene, random):
-    """For long enough that probes find it, unless it leads to the coordinator."""
-    one = pick_node(scene, random)
-    pair = [one, pick_node(scene, random, [one])]
+    """Between two nodes that both reach the coordinator, for long enough that probes find it."""
+    pair = random.sample([node for node in scene.testbed.nodes if node is not scene.testbed.coordinator], 2)
     links = random.choice([links_from(pair, pair), links_from(pair[:1], pair[1:])])
-    yield from drop(scene, "cut_link", links, 100, SILENCE * random.uniform(3, 6))
+    yield from drop(scene, "cut_link", links, 100, SILENCE * random.uniform(6, 9))
 
 
 def flap(scene, random):

@@ -15,9 +15,18 @@ def one_event_log(run):
         yield "the events have a gap"
 
 
+def skips_an_epoch(group):
+    """A group that waits for newcomers may be fenced for one that then goes. That view has no event."""
+    epochs = list(group.views)
+    return epochs[:1] not in ([], [1]) or any(
+        later != epoch + 1 and not 0 < len(group.views[epoch]) < group.min_size
+        for epoch, later in zip(epochs, epochs[1:])
+    )
+
+
 def one_history(run, group):
     epochs = [event["epoch"] for event in group.events if event["kind"] != "recovered"]
-    if epochs != sorted(epochs) or list(group.views) != list(range(1, len(group.views) + 1)):
+    if epochs != sorted(epochs) or skips_an_epoch(group):
         yield "the epochs of its events do not count up from 1"
     seen = {}
     for process in group.processes:
