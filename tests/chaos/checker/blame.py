@@ -79,7 +79,8 @@ def harm_time(run, fault, rule, process, leaders, limit):
     if rule == "node_lost" and hits_its_node and kind == "pause_daemon":
         return PAUSE_SHARE * limits["silence_timeout"]
     if rule == "node_lost" and hits_its_node and kind in DAEMON_DOWN:
-        return RESTART_SHARE * limits[limit]
+        # Members that went with their daemon may show as errors, which end its grace.
+        return RESTART_SHARE * limits[limit if kind == "crash_node" else "restart_grace"]
     if rule == "node_lost" and "links" in fault and cuts_off(fault, process.node, leaders):
         return LINK_SHARE * limits["silence_timeout"]
     return None
