@@ -31,14 +31,14 @@ SIZE = 3
 class Bench:
     """The parts that all these scripts have. Rank 0 dies once in each of the steps that the test names."""
 
-    def __init__(self, kills, wrap="fsdp"):
+    def __init__(self, kills, wrap="fsdp", **ddp_options):
         self.kills = kills
         torch.manual_seed(0)
         self.model = nn.Sequential(nn.Linear(8, 16), nn.Dropout(0.2), nn.Linear(16, 1))
         if wrap == "fsdp":
             fully_shard(self.model)
         else:
-            self.model = nn.parallel.DistributedDataParallel(self.model)
+            self.model = nn.parallel.DistributedDataParallel(self.model, **ddp_options)
         self.optimizer = torch.optim.Adam(self.model.parameters(), lr=0.01)
         torch.manual_seed(dist.get_rank())
         random.seed(dist.get_rank())
@@ -189,7 +189,7 @@ def replicas_that_drift_apart(kills):
 
 
 def a_mode_and_a_layer_that_change_at_one_step(kills):
-    bench = Bench(kills, "ddp")
+    bench = Bench(kills, "ddp", find_unused_parameters=True)  # as DDP needs for a layer that is frozen later
     for step in Steps(bench.model, bench.optimizer).until(12):
         if step == 1:
             bench.model.eval()

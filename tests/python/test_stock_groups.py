@@ -367,7 +367,7 @@ def restart_often():
 
     job = stock.join_with_restarts()
     measures = []
-    for count in (5, 50):
+    for count in (3, 2, 50):  # the first measure fills some of Python's caches itself
         for _ in range(count):
             with pytest.raises(regroup.Interrupted), job.group.step():
                 job.start_pytorch()
@@ -376,7 +376,7 @@ def restart_often():
             job.group.run(lambda _: None)  # since the daemons give up on a group that only fails
         measures.append(measure())
     job.close()
-    return [late - early for early, late in zip(*measures, strict=True)]
+    return [late - early for early, late in zip(*measures[1:], strict=True)]
 
 
 def test_memory_threads_and_descriptors_stay_flat_over_50_restarts(start_fixed):
