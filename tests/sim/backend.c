@@ -49,10 +49,9 @@ bool backend_poll(struct worker *worker)
         spoil(worker);
     else if (all_have_entered && paths_are_whole(worker, worker->backend.peers))
         worker->backend.kernel = GOOD;
-    else if (all_have_entered && sim.setup.erratic && random_one_in(4))
-        worker->backend.kernel = BROKEN; /* a router has refused its packets */
-    else if (one_never_will && sim.setup.erratic && random_one_in(4))
-        worker->backend.kernel = BROKEN; /* a neighbour's socket has closed */
+    else if ((all_have_entered || one_never_will) && sim.setup.erratic && random_one_in(4))
+        worker->backend.kernel =
+            BROKEN; /* a router has refused its packets, or a neighbour's socket has closed */
     return worker->backend.kernel != RUNNING;
 }
 
