@@ -50,6 +50,12 @@ class Node:
         assert daemon.wait() == 1, daemon.log()
         return daemon.log()
 
+    def start_newcomer(self):
+        """A stateless worker, which has yet to be told to join."""
+        lab = self.cluster.lab
+        options = {"popen": {"preexec_fn": self.host.enter}, "REGROUP_MEMBER": None}
+        return Worker(lab, self.socket, -1, None, REGROUP_NEWCOMER=1, REGROUP_STATELESS=1, **options)
+
     def kill_daemon(self):
         self.daemon.kill()
         self.daemon.wait()

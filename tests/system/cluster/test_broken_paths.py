@@ -4,7 +4,6 @@ default ones, which last minutes."""
 import pytest
 from harness import transports
 from harness.cluster import Cluster, ClusterJob
-from harness.job import Worker
 from harness.processes import wait_until
 
 pytestmark = [pytest.mark.uses_nccl, pytest.mark.slow]
@@ -36,9 +35,8 @@ def finish_without(job, *members):
     assert job.exclusions() == [(member, "unreachable") for member in members]
 
 
-def newcomer_on(lab, node):
-    options = {"popen": {"preexec_fn": node.host.enter}, "REGROUP_MEMBER": None}
-    newcomer = Worker(lab, node.socket, -1, None, REGROUP_NEWCOMER=1, REGROUP_STATELESS=1, **options)
+def newcomer_on(node):
+    newcomer = node.start_newcomer()
     newcomer.send("join", f"run {1 << 40}")
     return newcomer
 
@@ -80,11 +78,11 @@ def test_a_newcomer_that_a_member_cannot_reach_costs_only_itself(lab, blocked):
     outside = cluster.plain[3]
     verdict = REFUSE if blocked else "drop"  # rank 0 is the hub of the TCP backend
     job.nodes[0].host.drop(f"ip saddr {outside.host.address} {blocked}", verdict)
-    newcomer_on(lab, outside)
+    newcomer_on(outside)
     wait_until(job.exclusions, "the newcomer is excluded")
     job.wait_for_progress()
 
-    newcomer_on(lab, outside)
+    newcomer_on(outside)
     (spare,) = wait_until(lambda: cluster.witness.daemon.groups()["job"]["spares"], "the next one is a spare")
     assert "its node was excluded as unreachable" in str(spare)
     job.wait_for_progress()

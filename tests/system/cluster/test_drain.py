@@ -20,9 +20,8 @@ def start_waiting(lab, daemon, node, awaited):
     return waiter
 
 
-def spare_on(lab, node):
-    options = {"popen": {"preexec_fn": node.host.enter}, "REGROUP_MEMBER": None}
-    spare = Worker(lab, node.socket, -1, None, REGROUP_NEWCOMER=1, REGROUP_STATELESS=1, **options)
+def spare_on(node):
+    spare = node.start_newcomer()
     spare.send("join", "begin")
     return spare
 
@@ -60,7 +59,7 @@ def test_a_group_at_min_size_lets_the_node_go_and_waits_for_a_spare(lab):
     stays, goes = cluster.nodes
     job = ClusterJob(cluster, [goes, stays], REGROUP_MIN_SIZE=2, REGROUP_STATELESS=1)
     job.do("run 1")
-    useless = spare_on(lab, goes)
+    useless = spare_on(goes)
     useless.answer()
     wait_until(lambda: stays.daemon.groups()["job"]["spares"], "the spare is enrolled")
     assert blockers(stays.daemon, goes.name) == []
@@ -69,7 +68,7 @@ def test_a_group_at_min_size_lets_the_node_go_and_waits_for_a_spare(lab):
     job[0].answer("DRAINED")
     assert stays.daemon.groups()["job"]["awaits_newcomers"]
 
-    spare = spare_on(lab, stays)
+    spare = spare_on(stays)
     spare.answer()
     spare.answer()
     job[1].answer()
@@ -101,7 +100,7 @@ def test_a_drained_node_admits_nobody_even_after_a_restart(lab):
 
     founder = Worker(lab, drained.socket, 0, 1, name="other", popen={"preexec_fn": drained.host.enter})
     assert "node n1 is drained (new fans)" in founder.do("join", "DRAINED")["error"]
-    spare_on(lab, drained).answer("DRAINED")
+    spare_on(drained).answer("DRAINED")
     assert voter.daemon.output("undrain", drained.name) == "n1 takes members again.\n"
     assert cluster.listing()[drained.name]["drain"] is None
     founder.do("join")
