@@ -202,6 +202,7 @@ const char *event_kind_name(Rg__Event__Kind kind)
         [RG__EVENT__KIND__REMOVED] = "removed",
         [RG__EVENT__KIND__WAITING] = "waiting",
         [RG__EVENT__KIND__RESTARTABLE] = "restartable",
+        [RG__EVENT__KIND__LOST_TIME] = "lost_time",
         [RG__EVENT__KIND__TASK] = "task",
     };
     return name_or_unknown(names, COUNT(names), kind);

@@ -9,6 +9,7 @@
 #include "client/cli/output/json.h"
 #include "client/cli/output/sorting.h"
 #include "client/cli/output/status_lookup.h"
+#include "proto/lost_time.h"
 #include "proto/rules.h"
 #include "proto/text.h"
 #include "proto/view.h"
@@ -37,6 +38,21 @@ static void put_timing(json_t *object, const Rg__Timing *timing)
     json_put(object, "fence_ms", json_real(timing->fence_us / 1e3));
     json_put(object, "decide_ms", json_real(timing->decide_us / 1e3));
     json_put(object, "rebuild_ms", json_real(timing->rebuild_us / 1e3));
+}
+
+static void put_lost_time(json_t *object, const Rg__LostTime *lost)
+{
+    json_t *phases = json_object();
+    for (enum lost_phase phase = 0; phase < LOST_PHASE_COUNT; phase++)
+        json_put(phases, lost_phase_name(phase), json_real(lost_time_phase_us(lost, phase) / 1e3));
+    json_put(object, "lost_ms", json_real(lost_time_total_us(lost) / 1e3));
+    json_put(object, "phases_ms", phases);
+    put_number(object, "size", lost->size);
+    put_text(object, "cause", lost_time_cause(lost));
+    if (*lost->node)
+        put_text(object, "node", lost->node);
+    json_put(object, "planned", json_boolean(lost->is_planned));
+    json_put(object, "restart", json_boolean(lost->is_restart));
 }
 
 json_t *json_from_event(const Rg__Event *event)
@@ -70,6 +86,8 @@ json_t *json_from_event(const Rg__Event *event)
         put_text(object, "method", method_name(event->method));
     if (event->timing)
         put_timing(object, event->timing);
+    if (event->lost_time)
+        put_lost_time(object, event->lost_time);
     return object;
 }
 
