@@ -7,9 +7,19 @@ add_custom_command(
 add_library(meeting_proto STATIC ${generated}.c)
 target_link_libraries(meeting_proto PUBLIC proto)
 
+set(report_page ${CMAKE_BINARY_DIR}/generated/report_page.c)
+set(report_page_files page.html page.css page.js)
+list(TRANSFORM report_page_files PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/commands/report/page/)
+add_custom_command(
+  OUTPUT ${report_page}
+  COMMAND ${CMAKE_COMMAND} -D OUTPUT=${report_page} -D "INPUTS=${report_page_files}" -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${report_page_files} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  VERBATIM)
+
 # The tasks of a job meet over the same TLS as the daemons use.
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c)
 add_executable(regroup_cli ${cli_sources} ${PROJECT_SOURCE_DIR}/daemon/io/peer/tls.c)
+target_sources(regroup_cli PRIVATE ${report_page})
 set_target_properties(regroup_cli PROPERTIES OUTPUT_NAME regroup)
 target_link_libraries(regroup_cli PRIVATE meeting_proto PkgConfig::JANSSON OpenSSL::SSL ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH library_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

@@ -39,6 +39,7 @@ static const struct option_spec options[OPTION_COUNT] = {
     [OPTION_SINCE] = {NULL, "--since", "TIME", "only from then on: 10min, or 2031-05-17T09:30:00Z"},
     [OPTION_FOLLOW] = {NULL, "--follow", NULL, "go on printing events as they happen"},
     [OPTION_TRACE] = {NULL, "--trace", NULL, "print a timeline that Perfetto opens"},
+    [OPTION_HTML] = {NULL, "--html", NULL, "print one web page that needs no other file"},
     [OPTION_RECONNECT] = {NULL, "--reconnect", "DURATION",
                           "wait for a lost daemon or quorum (default: 2min)"},
     [OPTION_ADD] = {NULL, "--add", NULL, "put a new second key in the file"},

@@ -21,6 +21,7 @@ int run_command(const struct cli_arguments *arguments);
 int status_command(const struct cli_arguments *arguments);
 int events_command(const struct cli_arguments *arguments);
 int why_command(const struct cli_arguments *arguments);
+int report_command(const struct cli_arguments *arguments);
 int nodes_command(const struct cli_arguments *arguments);
 int keygen_command(const struct cli_arguments *arguments);
 int voter_command(const struct cli_arguments *arguments);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/clock.h"
 #include "client/cli/errors.h"
 #include "proto/text.h"
 
@@ -60,4 +61,20 @@ bool skip_prefix(const char **at, const char *prefix)
         return false;
     *at += length;
     return true;
+}
+
+bool parse_since(const char *text, int64_t *since_us)
+{
+    uint64_t back_ms;
+    if (duration_parse(text, &back_ms)) {
+        int64_t now_us = clock_wall_us();
+        *since_us = 0;
+        if (back_ms < (uint64_t)now_us / 1000)
+            *since_us = now_us - (int64_t)back_ms * 1000;
+        return true;
+    }
+    if (timestamp_parse(text, since_us))
+        return true;
+    return print_error(
+        "--since takes a duration such as 10min or a time such as 2031-05-17T09:30:00Z, not '%s'", text);
 }

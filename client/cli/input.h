@@ -16,6 +16,9 @@ bool parse_member_id(const char *text, uint32_t *id);
  * text is NULL. */
 bool parse_count(const char *option, const char *text, uint32_t min, uint32_t max, uint32_t *count);
 
+/* Prints an error unless the value of --since is a time, or a duration back from now. */
+bool parse_since(const char *text, int64_t *since_us);
+
 /* NULL if the variable is unset or empty. */
 const char *getenv_nonempty(const char *name);
 

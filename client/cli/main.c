@@ -22,6 +22,9 @@ static const struct cli_command commands[] = {
      events_command},
     {"why", "GROUP MEMBER [OPTION]...", "Explain a member's exclusion and the recovery from it", 2,
      COMMON_OPTIONS, why_command},
+    {"report", "[FILE] [OPTION]...", "Sum up the lost GPU time, from the history or from saved events", 1,
+     COMMON_OPTIONS | OPTION_BIT(GROUP) | OPTION_BIT(SINCE) | OPTION_BIT(HTML) | OPTION_BIT(ALL),
+     report_command},
     {"run", "[OPTION]... [--] PROGRAM [ARGUMENT]...", "Start a group's members, here or across nodes",
      TAKES_PROGRAM,
      COMMON_OPTIONS | OPTION_BIT(SIZE) | OPTION_BIT(NAME) | OPTION_BIT(MIN_SIZE) | OPTION_BIT(GRACE) |

@@ -29,6 +29,13 @@ demo_trainer() {
     run_script "$torch/bin/python" tests/frameworks/fine_tune.py
 }
 
+test_page() {
+    build_for_tests chromium fonts-dejavu-core
+    PATH=/usr/bin:$PATH python3 -m venv "$build/page-venv"
+    "$build/page-venv/bin/pip" install --quiet --requirement tests/page/requirements.txt
+    REGROUP_BUILD=$build "$build/page-venv/bin/python" -B -m pytest tests/page
+}
+
 chaos() {
     build_for_tests
     run_script "$venv/bin/python" tests/chaos/run.py "$@"

@@ -15,23 +15,6 @@
 #include "client/cli/output/json_records.h"
 #include "client/cli/output/trace.h"
 #include "client/cli/query.h"
-#include "proto/text.h"
-
-static bool parse_since(const char *text, int64_t *since_us)
-{
-    uint64_t back_ms;
-    if (duration_parse(text, &back_ms)) {
-        int64_t now_us = clock_wall_us();
-        *since_us = 0;
-        if (back_ms < (uint64_t)now_us / 1000)
-            *since_us = now_us - (int64_t)back_ms * 1000;
-        return true;
-    }
-    if (timestamp_parse(text, since_us))
-        return true;
-    return print_error(
-        "--since takes a duration such as 10min or a time such as 2031-05-17T09:30:00Z, not '%s'", text);
-}
 
 struct events_output {
     bool json;

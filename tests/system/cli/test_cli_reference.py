@@ -80,6 +80,8 @@ def test_completion_in_bash(lab, daemon, tab):
         "doc": "doctor ",
         "--json sta": "--json status ",
         "events --tr": "events --trace ",
+        "report --ht": "report --html ",
+        "report bashr": "report bashrc ",
         "status --tr": "status --tr",
         "status t": "status team:train=1 ",
         "status team:tr": "status team:train=1 ",
@@ -105,6 +107,7 @@ ALONE = nodes(node("a", UP, voter=True))
 QUERIES = [
     ("status", [status()], None),
     ("events", [page([], 0)], None),
+    ("report", [page([], 0)], None),
     ("nodes", [ALONE], None),
     ("evict job 0", [DONE], [refusal(FAILED)]),
     ("drain a", [DONE], [refusal(FAILED)]),
