@@ -76,6 +76,7 @@ struct page {
     struct call_log calls;     /* the collectives of the open round */
     _Atomic uint32_t allows_restart; /* its program has called regroup_allow_restart */
     _Atomic uint32_t begun_epoch;    /* the latest view in which its program began a round */
+    _Atomic uint64_t commit_us;      /* CLOCK_MONOTONIC at its latest commit, from which lost time counts */
 };
 
 static inline bool commit_state_is_fenced(struct commit_state commit_state)

@@ -47,6 +47,8 @@ static struct call_outcome commit_round(regroup_group *group, unsigned flags)
     while (member_round(member)->stage == ROUND_VOTING)
         group_wait(group);
     struct call_outcome outcome = member_close_round(member);
+    if (outcome.result == REGROUP_OK)
+        atomic_store_explicit(&member->page->commit_us, monotonic_us(), memory_order_relaxed);
 
     /* A vote that a view has decided was not released, and that view's build frees the subgroups anyway. */
     bool was_voted = outcome.result == REGROUP_OK && !(flags & REGROUP_COMMIT_LOCAL);

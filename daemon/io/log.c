@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "daemon/io/log_sink.h"
+#include "proto/lost_time.h"
 #include "proto/rules.h"
 #include "proto/text.h"
 
@@ -84,6 +85,10 @@ static void list_fields(const Rg__Event *event, char fields[FIELDS_BYTES_MAX])
     } else if (event->timing) {
         add_field(fields, "METHOD=%s", method_name(event->method));
         add_field(fields, "RECOVERY_US=%" PRIu64, recovery_us(event->timing));
+    } else if (event->lost_time) {
+        add_field(fields, "LOST_US=%" PRIu64, lost_time_total_us(event->lost_time));
+        add_field(fields, "CAUSE=%s", lost_time_cause(event->lost_time));
+        add_field(fields, "NODE=%s", event->lost_time->node);
     }
     if (*event->detail)
         add_field(fields, "DETAIL=%s", event->detail);
@@ -98,6 +103,10 @@ static void describe(const Rg__Event *event, char text[LINE_BYTES_MAX])
     else if (event->timing)
         snprintf(about, sizeof about, " method=%s recovery_ms=%.3f", method_name(event->method),
                  (double)recovery_us(event->timing) / 1000);
+    else if (event->lost_time)
+        snprintf(about, sizeof about, " lost_ms=%.3f cause=%s node=%s",
+                 (double)lost_time_total_us(event->lost_time) / 1000, lost_time_cause(event->lost_time),
+                 event->lost_time->node);
     char raw[LINE_BYTES_MAX];
     snprintf(raw, sizeof raw,
              "%s group=%s uid=%" PRIu32 " epoch=%" PRIu32 " step=%" PRIu64 " size=%" PRIu32 "%s%s%s",

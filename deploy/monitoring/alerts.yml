@@ -72,7 +72,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over a tenth of the last hour's recoveries took more than a minute.
-          description: regroup_recovery_phase_seconds shows where the time went.
+          description: regroup_lost_seconds_total shows where the time went.
 
       - alert: RegroupMemberExcluded
         expr: sum by (job, rule) (increase(regroup_exclusions_total[15m])) > 0

@@ -164,4 +164,4 @@ tests:
           - exp_labels: {job: c, severity: warning}
             exp_annotations:
               summary: Over a tenth of the last hour's recoveries took more than a minute.
-              description: regroup_recovery_phase_seconds shows where the time went.
+              description: regroup_lost_seconds_total shows where the time went.

@@ -22,6 +22,11 @@ bench_links() {
     run_script "$venv/bin/python" tests/bench/links.py "$@"
 }
 
+bench_lost_time() {
+    build_for_tests >&2
+    run_script "$venv/bin/python" tests/bench/lost_time.py "$@"
+}
+
 # Only the table goes to the standard output.
 bench_peers() {
     {
@@ -40,6 +45,7 @@ bench() {
     torch) bench_torch "${@:2}" ;;
     checkpoints) bench_checkpoints "${@:2}" ;;
     links) bench_links "${@:2}" ;;
+    lost-time) bench_lost_time "${@:2}" ;;
     *) usage >&2; exit 2 ;;
     esac
 }

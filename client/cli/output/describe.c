@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <sys/wait.h>
 
+#include "proto/lost_time.h"
 #include "proto/rules.h"
 #include "proto/text.h"
 
@@ -46,6 +47,42 @@ struct fixed_text describe_timing(const Rg__Timing *timing)
                        decide, rebuild);
 }
 
+struct fixed_text describe_span(uint64_t us)
+{
+    double seconds = (double)us / 1e6;
+    if (seconds < 1)
+        return text_format("%.1f ms", seconds * 1e3);
+    if (seconds < 2 * 60)
+        return text_format("%.1f s", seconds);
+    if (seconds < 2 * 3600)
+        return text_format("%.1f min", seconds / 60);
+    return text_format("%.1f h", seconds / 3600);
+}
+
+struct fixed_text describe_lost_time(const Rg__LostTime *lost)
+{
+    uint64_t total_us = lost_time_total_us(lost);
+    struct fixed_text phases = text_format("%s", "");
+    for (enum lost_phase phase = 0; phase < LOST_PHASE_COUNT; phase++) {
+        uint64_t us = lost_time_phase_us(lost, phase);
+        if (us >= total_us / 100)
+            phases = text_format("%s%s%s %s", phases.text, *phases.text ? ", " : "", lost_phase_name(phase),
+                                 describe_span(us).text);
+    }
+    return text_format("%s (%s)", describe_span(total_us).text, phases.text);
+}
+
+static struct fixed_text describe_cost(const Rg__LostTime *lost)
+{
+    if (!lost)
+        return text_format("lost an unknown time");
+    const char *what = lost->is_planned ? "a planned change" : "a failure";
+    if (lost->is_restart)
+        what = "the restart after a failure";
+    return text_format("lost %s to %s%s%s", describe_lost_time(lost).text, what, *lost->node ? " on " : "",
+                       lost->node);
+}
+
 struct fixed_text describe_limit(const Rg__Limit *limit)
 {
     if (!limit)
@@ -78,6 +115,7 @@ static struct fixed_text describe_note(const Rg__TaskNote *note)
         [RG__TASK_NOTE__KIND__CRASH] = "has seen a crash",
         [RG__TASK_NOTE__KIND__SUPPLY] = "has counted the newcomers that it can start",
         [RG__TASK_NOTE__KIND__RESTART] = "starts the job again",
+        [RG__TASK_NOTE__KIND__RESTART_OF_ONE_TASK] = "starts the job again",
         [RG__TASK_NOTE__KIND__GIVE_UP] = "ends the job",
         [RG__TASK_NOTE__KIND__RESTRICTED] = "has failed, and cannot start again",
         [RG__TASK_NOTE__KIND__READY] = "is ready to start",
@@ -118,6 +156,8 @@ static struct fixed_text describe_headline(const Rg__Event *event)
                            members.text, step.text);
     case RG__EVENT__KIND__RESTARTABLE:
         return text_format("can be restarted from its checkpoints");
+    case RG__EVENT__KIND__LOST_TIME:
+        return describe_cost(event->lost_time);
     case RG__EVENT__KIND__TASK:
         return describe_note(event->note);
     default:

@@ -20,6 +20,13 @@ struct fixed_text describe_age(int64_t then_us, int64_t now_us);
 /* "12.3 ms (fence 0.1, decide 0.2, rebuild 12.0)" */
 struct fixed_text describe_timing(const Rg__Timing *timing);
 
+/* "12.3 ms", "4.2 s", "3.5 min", "2.0 h" */
+struct fixed_text describe_span(uint64_t us);
+
+/* "3.1 s (noticing 3.0 s, rebuilding 52.0 ms, repeating 31.5 ms)", without the phases under a hundredth of it
+ */
+struct fixed_text describe_lost_time(const Rg__LostTime *lost);
+
 /* "stall_timeout, 10min", "none" */
 struct fixed_text describe_limit(const Rg__Limit *limit);
 

@@ -1,5 +1,5 @@
 /* Each group has a track. A recovery is a slice with its phases nested in it, and any other event is an
- * instant. */
+ * instant. Lost time is such a slice too, on a second track, since its phases and a recovery's overlap. */
 #include "client/cli/output/trace.h"
 
 #include <inttypes.h>
@@ -9,6 +9,7 @@
 #include "client/cli/output/fixed_text.h"
 #include "client/cli/output/json.h"
 #include "client/cli/output/json_records.h"
+#include "proto/lost_time.h"
 #include "proto/rules.h"
 #include "proto/text.h"
 
@@ -94,6 +95,23 @@ static void add_recovery(struct event_trace *trace, json_t *track, const Rg__Eve
     json_put(track, "end_us", json_integer(at_us));
 }
 
+/* A phase that came twice, as with a second failure, is shown in one piece. */
+static void add_lost_time(struct event_trace *trace, json_t *track, const Rg__Event *event)
+{
+    int64_t durations_us[LOST_PHASE_COUNT];
+    int64_t total_us = 0;
+    for (enum lost_phase phase = 0; phase < LOST_PHASE_COUNT; phase++) {
+        durations_us[phase] = bounded(lost_time_phase_us(event->lost_time, phase));
+        total_us += durations_us[phase];
+    }
+    int64_t at_us = MAX(bounded((uint64_t)event->time_us) - total_us, bounded(number_at(track, "end_us")));
+    add_slice(trace, track, "lost time", at_us, total_us, json_from_event(event));
+    for (enum lost_phase phase = 0; phase < LOST_PHASE_COUNT; phase++)
+        if (durations_us[phase] > 0)
+            at_us = add_slice(trace, track, lost_phase_name(phase), at_us, durations_us[phase], NULL);
+    json_put(track, "end_us", json_integer(at_us));
+}
+
 static struct fixed_text describe_label(const Rg__Event *event)
 {
     const char *kind = event_kind_name(event->kind);
@@ -118,6 +136,8 @@ void trace_add(struct event_trace *trace, const Rg__Event *event)
     json_t *track = track_of(trace, event->group);
     if (event->kind == RG__EVENT__KIND__RECOVERED && event->timing)
         add_recovery(trace, track, event);
+    else if (event->lost_time)
+        add_lost_time(trace, track_of(trace, text_format("%s: lost time", event->group).text), event);
     else
         add_instant(trace, track, event);
 }

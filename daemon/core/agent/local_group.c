@@ -75,6 +75,9 @@ void local_member_read_page(struct local_member *member)
 {
     struct page *page = local_member_page(member);
     member->begun_epoch = page->begun_epoch;
+    uint64_t commit_us = page->commit_us;
+    if (commit_us > member->group->commit_us)
+        member->group->commit_us = commit_us;
     if (page->allows_restart)
         member->group->allows_restart = true;
     if (page->commits_locally)

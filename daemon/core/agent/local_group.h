@@ -97,6 +97,7 @@ struct local_group {
     size_t member_count;           /* 0 only while a view is being installed */
     bool commits_locally;          /* some member here has done so, so votes must be read from the pages */
     uint64_t served_since_us;      /* the daemon has run, with a coordinator, without a break since then */
+    uint64_t commit_us;            /* the latest time of a commit that a page here has shown; or 0 */
     bool allows_restart;           /* the page of some member here has shown that */
     char fatal_reason[TEXT_BYTES_MAX]; /* why a member here has asked for the group to fail; or empty */
 

@@ -47,6 +47,16 @@ static void refresh_from_page(const struct agent *agent, struct local_member *me
         build_read_status(member);
 }
 
+/* A commit may have come since this turn of the event loop began. One that is further ahead was timed by
+ * another clock, as in a container with a time namespace. */
+static uint64_t commit_age_us(const struct agent *agent, const struct local_group *group)
+{
+    enum { AHEAD_US_MAX = 1000000 };
+    if (group->commit_us == 0 || group->commit_us > agent->now.us + AHEAD_US_MAX)
+        return 0;
+    return group->commit_us < agent->now.us ? agent->now.us - group->commit_us : 1;
+}
+
 /* The result points into the member's record. */
 static Rg__MemberReport describe_member(struct local_member *member)
 {
@@ -101,6 +111,7 @@ void report_send(const struct agent *agent, const struct local_group *group)
         report.trouble_detail = (char *)group->fatal_reason;
     }
     report.allows_restart = group->allows_restart;
+    report.commit_age_us = commit_age_us(agent, group);
     agent_send_coordinator(agent, TO_COORDINATOR(REPORT, report, &report));
 
     free(calls);

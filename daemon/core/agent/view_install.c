@@ -10,6 +10,7 @@
 #include "daemon/core/agent/accusation.h"
 #include "daemon/core/agent/binding.h"
 #include "daemon/core/agent/report.h"
+#include "daemon/core/agent/votes.h"
 #include "daemon/core/difference.h"
 #include "proto/rules.h"
 
@@ -135,10 +136,13 @@ void view_install(struct agent *agent, const Rg__View *received)
     move_to_view(agent, group, received);
     binding_see_view(agent, group->view);
 
-    if (group->member_count == 0 || view_is_last(group->view))
+    if (group->member_count == 0 || view_is_last(group->view)) {
         local_group_destroy(group);
-    else
-        report_if_needed_at_once(agent, group);
+        return;
+    }
+    report_if_needed_at_once(agent, group);
+    if (group->commits_locally) /* which tells the pages of which commits this view wants to hear */
+        votes_count(agent, group);
 }
 
 static bool belongs_to_group(const struct session *session, uint64_t group_id)

@@ -10,7 +10,10 @@
 #include "daemon/core/agent/report.h"
 #include "daemon/core/ballot.h"
 
-enum { READ_TRIES_MAX = 8 };
+enum {
+    READ_TRIES_MAX = 8,
+    ROUNDS_TO_FIRST_STEP = 2, /* of a view: its sync, if it has one, and that step */
+};
 
 /* The member's latest committed round in the installed view, or zeros if it has yet to install that view.
  *
@@ -37,6 +40,10 @@ static void count_local_commits(struct local_group *group)
     uint64_t wanted_round = group->in_view.awaited_round;
     if (group->in_view.polled_round > wanted_round)
         wanted_round = group->in_view.polled_round;
+    /* The lost time ends with the view's first step, so the coordinator is to hear of that at once. */
+    uint64_t first_step_round = ROUND_COUNT_OF(group->view).rounds + ROUNDS_TO_FIRST_STEP;
+    if (group->view->lost_time && first_step_round > wanted_round)
+        wanted_round = first_step_round;
 
     for (size_t i = 0; i < group->member_count; i++) {
         struct local_member *member = group->members[i];

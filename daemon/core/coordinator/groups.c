@@ -11,6 +11,7 @@
 #include "daemon/core/coordinator/detection/hangs.h"
 #include "daemon/core/coordinator/detection/node_loss.h"
 #include "daemon/core/coordinator/model/effects.h"
+#include "daemon/core/coordinator/recovery/lost_time.h"
 #include "daemon/core/coordinator/recovery/recovery.h"
 #include "daemon/core/coordinator/recovery/rendezvous.h"
 #include "daemon/core/coordinator/recovery/timing.h"
@@ -30,6 +31,7 @@ void groups_inherit(struct coordinator *coordinator)
         holds_recall(coordinator, group, stored);
         changes_review(coordinator, group);
         recovery_timing_inherit(&group->timing, stored, coordinator->now);
+        lost_time_inherit(coordinator, group, stored);
     }
 }
 
@@ -58,6 +60,7 @@ struct group_state *groups_install_view(struct coordinator *coordinator, Rg__Vie
     if (stored) {
         group = group_state_create(coordinator, stored->view);
         send_whole_view_to_new_nodes(coordinator, previous, group);
+        lost_time_carry_over(coordinator, previous, group);
     }
     if (previous && group) {
         deadlines_carry_over(previous, group);

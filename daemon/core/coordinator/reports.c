@@ -8,6 +8,7 @@
 #include "daemon/core/coordinator/detection/node_loss.h"
 #include "daemon/core/coordinator/model/effects.h"
 #include "daemon/core/coordinator/recovery/fence.h"
+#include "daemon/core/coordinator/recovery/lost_time.h"
 #include "daemon/core/coordinator/recovery/rebuild.h"
 #include "daemon/core/coordinator/recovery/recovery.h"
 #include "daemon/core/coordinator/voting/votes.h"
@@ -76,8 +77,10 @@ static void receive_node_events(struct coordinator *coordinator, struct group_st
         group_rebuild_note_proceed(group);
     if (report->built)
         group_rebuild_note_built(group, node);
-    if (report->fenced)
+    if (report->fenced) {
         group_fence_note_answer(group, node);
+        lost_time_note_commit_age(group, report->commit_age_us, coordinator->now.us);
+    }
 }
 
 /* It is proposed before the vote that follows the report is released, and so before any view after that. */

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "daemon/core/base.h"
+#include "proto/envelope.h"
 #include "proto/rules.h"
 #include "proto/text.h"
 
@@ -84,6 +85,34 @@ static void put_histogram(struct metrics_text *out, const char *phase,
     put(out, "%s_count%s %" PRIu64 "\n", out->family, alone, histogram->count);
 }
 
+static void put_labelled_seconds(struct metrics_text *out, const char *label, const char *word, uint64_t us)
+{
+    put(out, "%s{%s=\"%s\"} %.6f\n", out->family, label, word, (double)us / 1e6);
+}
+
+static bool can_exclude(size_t rule)
+{
+    return rule != RG__RULE__RULE_LEFT && rule != RG__RULE__RULE_ENDED;
+}
+
+static void put_lost_time(struct metrics_text *out, const struct metrics_counters *counters)
+{
+    begin_family(out, "histogram", "regroup_recovery_seconds",
+                 "Time from a group's last commit before a failure to its first new step.");
+    put_histogram(out, NULL, &counters->recoveries);
+    begin_family(out, "counter", "regroup_lost_seconds_total", "The same time, by phase.");
+    for (enum lost_phase phase = 0; phase < LOST_PHASE_COUNT; phase++)
+        put_labelled_seconds(out, "phase", lost_phase_name(phase), counters->lost_us[phase]);
+
+    begin_family(out, "counter", "regroup_lost_gpu_seconds_total",
+                 "Lost time times the group's size, by the rule of the failure, or for a planned change.");
+    for (size_t rule = 0; rule < rg__rule__descriptor.n_values && rule < COUNTED_KINDS_MAX; rule++)
+        if (can_exclude(rule))
+            put_labelled_seconds(out, "cause", lost_time_cause(MESSAGE(LostTime, lost_time, .rule = rule)),
+                                 counters->lost_gpu_us[rule]);
+    put_labelled_seconds(out, "cause", "planned", counters->planned_gpu_us);
+}
+
 /* Every series is there from the start, since increase() misses the event that creates one. */
 static void put_counters(struct metrics_text *out, const struct metrics_counters *counters)
 {
@@ -97,16 +126,15 @@ static void put_counters(struct metrics_text *out, const struct metrics_counters
     begin_family(out, "counter", "regroup_exclusions_total",
                  "Members excluded under this coordinator, other than by plan.");
     for (size_t rule = 1; rule < rg__rule__descriptor.n_values && rule < COUNTED_KINDS_MAX; rule++)
-        if (rule != RG__RULE__RULE_LEFT && rule != RG__RULE__RULE_ENDED)
+        if (can_exclude(rule))
             put_labelled(out, "rule", rule_name(rule), counters->exclusions[rule]);
 
     static const char *const phases[TIMED_PHASE_COUNT] = {"fence", "decide", "rebuild"};
-    begin_family(out, "histogram", "regroup_recovery_phase_seconds", "Time in each phase of a recovery.");
+    begin_family(out, "histogram", "regroup_recovery_phase_seconds",
+                 "Time in each phase from hearing of a failure or a change to a rebuilt group.");
     for (size_t phase = 0; phase < TIMED_PHASE_COUNT; phase++)
         put_histogram(out, phases[phase], &counters->phases[phase]);
-    begin_family(out, "histogram", "regroup_recovery_seconds",
-                 "Time from hearing of a failure to a rebuilt group.");
-    put_histogram(out, NULL, &counters->recoveries);
+    put_lost_time(out, counters);
 }
 
 static void put_cluster(struct metrics_text *out, const struct cluster_figures *figures)

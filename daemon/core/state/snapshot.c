@@ -21,10 +21,11 @@ uint8_t *state_snapshot(const struct replicated_state *state, size_t *size)
     const struct stored_group *group;
     LIST_FOREACH (group, &state->groups, link) {
         Rg__StoredGroup *stored = allocate(1, sizeof *stored);
-        *stored = *MESSAGE(StoredGroup, stored_group, .view = group->view,
-                           .view_time_us = group->view_time_us, .first_event = group->first_event,
-                           .recovered_epoch = group->recovered_epoch, .is_restartable = group->is_restartable,
-                           .n_changes = group->changes.count, .changes = group->changes.list);
+        *stored =
+            *MESSAGE(StoredGroup, stored_group, .view = group->view, .view_time_us = group->view_time_us,
+                     .first_event = group->first_event, .recovered_epoch = group->recovered_epoch,
+                     .is_restartable = group->is_restartable, .lost_time_epoch = group->lost_time_epoch,
+                     .n_changes = group->changes.count, .changes = group->changes.list);
         snapshot->groups = reallocate(snapshot->groups, snapshot->n_groups + 1, sizeof(Rg__StoredGroup *));
         snapshot->groups[snapshot->n_groups++] = stored;
         snapshot->needs_version = MAX(snapshot->needs_version, state_version_needed(group->view->settings));
@@ -58,6 +59,7 @@ static struct stored_group *restore_group(const Rg__StoredGroup *stored)
     group->view_time_us = stored->view_time_us;
     group->first_event = stored->first_event;
     group->recovered_epoch = stored->recovered_epoch;
+    group->lost_time_epoch = stored->lost_time_epoch;
     group->is_restartable = stored->is_restartable;
     for (size_t i = 0; i < stored->n_changes; i++)
         planned_changes_add(&group->changes, stored->changes[i], group->view);

@@ -20,7 +20,8 @@ bool entry_is_sound(const Rg__Entry *entry)
     case RG__ENTRY__BODY_CHANGE:
         return change_is_sound(entry->change->change);
     case RG__ENTRY__BODY_RECOVERY:
-        return !entry->recovery->note || entry->recovery->note->note;
+        return (!entry->recovery->note || entry->recovery->note->note) &&
+               (!entry->recovery->lost_time || entry->recovery->lost_time->lost_time);
     case RG__ENTRY__BODY_DRAIN:
         return entry->drain->drain != NULL;
     default:

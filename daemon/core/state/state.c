@@ -83,6 +83,22 @@ static Rg__Event__Kind kind_of_departure(const Rg__Departure *departure)
     return departure->planned ? RG__EVENT__KIND__REMOVED : RG__EVENT__KIND__EXCLUDED;
 }
 
+static void record_lost_time(struct history *history, const Rg__View *view, Rg__LostTime *lost,
+                             int64_t time_us)
+{
+    Rg__Event event = event_about(view, RG__EVENT__KIND__LOST_TIME, time_us);
+    event.step = lost->step;
+    event.size = lost->size;
+    event.lost_time = lost;
+    history_append(history, &event);
+}
+
+/* No step may follow such a view, so the coordinator would never say that the lost time is over. */
+static bool ends_lost_time(const Rg__View *view)
+{
+    return view->lost_time && (view_is_last(view) || view_follows_a_leave(view));
+}
+
 static void record_view(struct history *history, const Rg__View *view, int64_t time_us)
 {
     for (size_t i = 0; i < view->n_departed; i++) {
@@ -102,6 +118,8 @@ static void record_view(struct history *history, const Rg__View *view, int64_t t
         event.member = view->members[rank];
         history_append(history, &event);
     }
+    if (ends_lost_time(view))
+        record_lost_time(history, view, view->lost_time, time_us);
     Rg__Event event = event_about(view, kind_of_view(view), time_us);
     event.detail = *view->failure ? view->failure : view->cause;
     event.is_final = view->failure_is_final;
@@ -155,6 +173,16 @@ static bool apply_recovery(struct replicated_state *state, const Rg__Recovery *r
     leavers_describe(group->view, leavers, sizeof leavers);
     event.detail = leavers;
     history_append(&state->history, &event);
+    return true;
+}
+
+static bool apply_lost_time(struct replicated_state *state, const Rg__StoredLostTime *stored, int64_t time_us)
+{
+    struct stored_group *group = state_find(state, stored->group);
+    if (!group || group->view->epoch != stored->epoch || group->lost_time_epoch == stored->epoch)
+        return false;
+    group->lost_time_epoch = stored->epoch;
+    record_lost_time(&state->history, group->view, stored->lost_time, time_us);
     return true;
 }
 
@@ -215,6 +243,8 @@ bool state_apply(struct replicated_state *state, const Rg__Entry *entry)
             return apply_restartable(state, entry->recovery->restartable_group, entry->time_us);
         if (entry->recovery->note)
             return apply_note(state, entry->recovery->note, entry->time_us);
+        if (entry->recovery->lost_time)
+            return apply_lost_time(state, entry->recovery->lost_time, entry->time_us);
         return apply_recovery(state, entry->recovery, entry->time_us);
     case RG__ENTRY__BODY_CHANGE:
         return apply_change(state, entry->change);

@@ -29,6 +29,7 @@ struct stored_group {
     int64_t view_time_us;     /* when that was proposed, since 1970 */
     uint64_t first_event;     /* earlier events under this name belong to an earlier group */
     uint32_t recovered_epoch; /* of the latest view whose recovery is in the history */
+    uint32_t lost_time_epoch; /* in which its latest lost time ended */
     bool is_restartable;      /* the history has said that a member allows a restart */
     struct planned_changes changes;
 };

@@ -82,6 +82,16 @@ static enum why_recovery follow_recovery(struct why_explanation *why, struct eve
     return runs ? RECOVERY_DONE : RECOVERY_UNDER_WAY;
 }
 
+static const Rg__Event *find_lost_time(struct event_span later, uint32_t epoch)
+{
+    for (size_t i = 0; i < later.count; i++) {
+        const Rg__Event *event = later.events[i];
+        if (event->lost_time && event->lost_time->first_epoch <= epoch)
+            return event;
+    }
+    return NULL;
+}
+
 static bool is_departure_in(const Rg__Event *event, uint32_t epoch)
 {
     return is_departure(event) && event->epoch == epoch;
@@ -107,6 +117,7 @@ static void explain_departure(struct why_explanation *why, const struct group_hi
         end++;
     why->departures = span_between(all, first, end);
     why->recovery = follow_recovery(why, span_between(all, end, all.count), history->status);
+    why->lost = find_lost_time(span_between(all, end, all.count), why->event->epoch);
 }
 
 static bool find_departure(struct why_explanation *why, const struct group_history *history)

@@ -55,6 +55,7 @@ struct why_explanation {
     struct event_span recovery_events; /* all that followed, until the recovery was over */
     enum why_recovery recovery;
     const Rg__Timing *timing; /* NULL if none was recorded */
+    const Rg__Event *lost;    /* the lost time that it is a part of; NULL until that has ended */
 };
 
 struct why_explanation explain_member(const char *group, uint32_t id, const struct group_history *history);

@@ -116,6 +116,9 @@ void explanation_print_text(const struct why_explanation *why, int64_t now_us)
     printf("  limit: %s\n", describe_limit(event->limit).text);
     puts(text_format("  evidence: %s", event->detail).text);
     print_other_departures(why);
+    if (why->lost)
+        printf("  lost time: %s, for %s\n", describe_lost_time(why->lost->lost_time).text,
+               describe_member_count(why->lost->lost_time->size).text);
     print_recovery(why);
 }
 
@@ -131,6 +134,7 @@ static json_t *json_from_span(struct event_span span, const Rg__Event *left_out)
 void explanation_print_json(const struct why_explanation *why)
 {
     json_t *event = why->event ? json_from_event(why->event) : NULL;
+    json_t *lost = why->lost ? json_from_event(why->lost) : NULL;
     const char *meaning = NULL;
     json_t *recovery = NULL;
     if (explanation_has_recovery(why)) {
@@ -139,8 +143,9 @@ void explanation_print_json(const struct why_explanation *why)
         recovery = allocated(json_pack("{ss so}", "state", recoveries[why->recovery].name, "events",
                                        json_from_span(why->recovery_events, NULL)));
     }
-    json_print(json_pack("{ss sI ss ss so? ss? so so?}", "group", why->group, "member", (json_int_t)why->id,
-                         "outcome", outcome_names[why->outcome], "summary", describe_summary(why).text,
-                         "event", event, "meaning", meaning, "with",
-                         json_from_span(why->departures, why->event), "recovery", recovery));
+    json_print(json_pack("{ss sI ss ss so? ss? so so? so?}", "group", why->group, "member",
+                         (json_int_t)why->id, "outcome", outcome_names[why->outcome], "summary",
+                         describe_summary(why).text, "event", event, "meaning", meaning, "with",
+                         json_from_span(why->departures, why->event), "recovery", recovery, "lost_time",
+                         lost));
 }

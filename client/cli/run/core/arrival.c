@@ -204,6 +204,8 @@ void arrival_note_event(struct run_job *job, const Rg__Event *event, bool is_loc
     case RG__EVENT__KIND__RESTARTABLE:
         outdate_welcome(arrival, event);
         return;
+    case RG__EVENT__KIND__LOST_TIME:
+        return;
     case RG__EVENT__KIND__FORMED:
         note_group(arrival, event, ARRIVAL_SAW_RUNNING);
         break;

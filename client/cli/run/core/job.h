@@ -17,6 +17,7 @@
 #include "client/cli/output/fixed_text.h"
 #include "client/cli/run/config/run_config.h"
 #include "client/cli/run/core/arrival_state.h"
+#include "client/cli/run/core/goodput.h"
 #include "client/cli/run/core/job_process.h"
 #include "client/cli/run/core/last_step.h"
 #include "client/cli/run/core/repeated_deaths.h"
@@ -74,6 +75,7 @@ struct job_past {
     uint64_t furthest_step; /* that the group has come to in any start */
     uint32_t restarts_used; /* of the whole job, since it last got further than that */
     struct repeated_deaths deaths;
+    struct job_goodput goodput;
     uint64_t claimant; /* tells this run of the task's command from any other; 0 in a job of one task */
 };
 

@@ -319,16 +319,39 @@ static void emit_summary(struct run_report *report, const struct job_outcome *ou
         if (process->removed_by)
             json_append(removed, json_integer(process->id));
     }
-    emit(report, "summary",
-         json_pack("{ss sb si ss so so so}", "group", report->config->name, "ok", outcome->code == CODE_OK,
-                   "code", outcome->code, "reason", outcome->reason.text, "finished", finished, "excluded",
-                   excluded, "removed", removed));
+    json_t *summary =
+        allocated(json_pack("{ss sb si ss so so so}", "group", report->config->name, "ok",
+                            outcome->code == CODE_OK, "code", outcome->code, "reason", outcome->reason.text,
+                            "finished", finished, "excluded", excluded, "removed", removed));
+    const struct job_goodput *goodput = &report->job->past.goodput;
+    if (goodput_is_known(goodput)) {
+        json_put(summary, "failures", json_integer(goodput->failures));
+        json_put(summary, "lost_ms", json_real((double)goodput->lost_us / 1e3));
+        json_put(summary, "elapsed_ms", json_real((double)goodput_elapsed_us(goodput) / 1e3));
+        json_put(summary, "goodput", json_real(goodput_share(goodput)));
+    }
+    emit(report, "summary", summary);
+}
+
+static void say_goodput(struct run_report *report)
+{
+    const struct job_goodput *goodput = &report->job->past.goodput;
+    if (!goodput_is_known(goodput))
+        return;
+    struct fixed_text line =
+        text_format("%s: %" PRIu32 " failure%s, %s lost of %s, goodput %.1f%%", report->config->name,
+                    goodput->failures, plural_s(goodput->failures), describe_span(goodput->lost_us).text,
+                    describe_span(goodput_elapsed_us(goodput)).text, 100 * goodput_share(goodput));
+    say_of_group(report, line.text);
 }
 
 void report_summary(struct run_report *report, const struct job_outcome *outcome)
 {
-    if (report->config->json)
+    if (report->config->json) {
         emit_summary(report, outcome);
-    else if (outcome->code != CODE_OK || report->outcome_is_news || !job_all_members_finished(report->job))
+        return;
+    }
+    if (outcome->code != CODE_OK || report->outcome_is_news || !job_all_members_finished(report->job))
         say(report, outcome->reason.text);
+    say_goodput(report);
 }

@@ -63,7 +63,7 @@ void report_event(struct run_report *report, const Rg__Event *event);
 __attribute__((format(printf, 2, 3))) void report_notice(struct run_report *report, const char *format, ...);
 void report_exit(struct run_report *report, const struct job_process *process);
 
-/* For people it says nothing if all went well. */
+/* For people it gives the outcome unless all went well, and then the goodput. */
 void report_summary(struct run_report *report, const struct job_outcome *outcome);
 
 #endif

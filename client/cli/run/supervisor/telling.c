@@ -21,6 +21,13 @@ static bool send_command(struct run_supervisor *self, Rg__Query *command)
     return !is_refused;
 }
 
+/* Returns as send_command does. */
+static bool send_note(struct run_supervisor *self, Rg__TaskNote *note)
+{
+    Rg__Tell *tell = MESSAGE(Tell, tell, .group = (char *)self->job.config->name, .note = note);
+    return send_command(self, MESSAGE(Query, query, .body_case = RG__QUERY__BODY_TELL, .tell = tell));
+}
+
 void tell_note(struct run_supervisor *self, struct note_draft *draft)
 {
     struct run_job *job = &self->job;
@@ -29,10 +36,15 @@ void tell_note(struct run_supervisor *self, struct note_draft *draft)
     Rg__TaskNote note = notes_complete(job, draft);
     if (!run_config_is_multi_task(job->launch)) {
         notes_receive(job, &note);
+        /* The daemon counts the restart as lost time. No later launch of several tasks may take it for its
+         * own. */
+        if (note.kind == RG__TASK_NOTE__KIND__RESTART) {
+            note.kind = RG__TASK_NOTE__KIND__RESTART_OF_ONE_TASK;
+            send_note(self, &note);
+        }
         return;
     }
-    Rg__Tell *tell = MESSAGE(Tell, tell, .group = (char *)job->config->name, .note = &note);
-    if (send_command(self, MESSAGE(Query, query, .body_case = RG__QUERY__BODY_TELL, .tell = tell)))
+    if (send_note(self, &note))
         return;
     if (restart_is_enabled(job))
         report_notice(&self->report, "the daemons are too old to start a job of several tasks again");

@@ -14,6 +14,7 @@ import torch.distributed as dist
 
 from regroup.lightning import internals
 from regroup.torch.frameworks.call import FrameworkCall
+from regroup.torch.restart.calls import Restart
 
 # For the other ranks to get the signal too.
 _ALONE_AFTER_SECONDS = 3
@@ -24,6 +25,7 @@ class Termination:
 
     def __init__(self, call: FrameworkCall, trainer: Any, *, has_checkpoints: bool) -> None:
         """With regroup's own checkpoints, `Steps` has a handler already."""
+        self._call = call
         self._device = trainer.strategy.root_device
         self._signalled_at: float | None = None
         self._previous: Any = None
@@ -49,11 +51,22 @@ class Termination:
             return
         signalled_at = self._signalled_at
         count = torch.tensor([int(signalled_at is not None)], device=self._device)
-        dist.all_reduce(count)
         if signalled_at is None:
-            return
-        if int(count) == dist.get_world_size() or time.monotonic() - signalled_at > _ALONE_AFTER_SECONDS:
+            dist.all_reduce(count)
+        elif self._is_time_to_stop(count, signalled_at):
             raise SystemExit(128 + signal.SIGTERM)
+
+    def _is_time_to_stop(self, count: torch.Tensor, signalled_at: float) -> bool:
+        """The first rank that stops ends the view, which may interrupt the sum on a slower one."""
+        call = self._call.call
+        try:
+            dist.all_reduce(count)
+            has_reached_all = int(count) == dist.get_world_size()
+        except (Restart, Exception):
+            if not call.is_over:
+                raise
+            return True
+        return has_reached_all or call.is_over or time.monotonic() - signalled_at > _ALONE_AFTER_SECONDS
 
     def _note_signal(self, *_: object) -> None:
         if self._signalled_at is None:

@@ -8,6 +8,7 @@
 
 #include "daemon/core/coordinator/model/context.h"
 #include "daemon/core/coordinator/planner/view_reports.h"
+#include "proto/lost_time.h"
 
 /* One node's share of a view. */
 struct group_node {
@@ -71,6 +72,22 @@ struct group_build {
 /* recovery/timing.c: the moments of one recovery, which may take several views. Each is 0 until it comes. */
 struct recovery_timing {
     uint64_t noticed_us, fenced_us, decided_us;
+};
+
+/* recovery/lost_time.c */
+struct group_lost_time {
+    /* What is known of the group's last commit. The first two are 0 until there is something to know. */
+    uint64_t release_us;         /* of this coordinator's latest release in this view */
+    uint64_t reported_commit_us; /* the latest that a member's page has shown */
+    uint64_t known_since_us;     /* the last commit before this view, or else the making of this record */
+
+    uint64_t fence_us; /* when this view's fence was ordered */
+
+    bool is_running;           /* the rest is for such a measurement */
+    uint64_t counted_until_us; /* the sums reach up to here */
+    enum lost_phase phase;     /* of the time since then, unless what comes next shows otherwise */
+    Rg__LostTime sums;
+    char node[NAME_BYTES_MAX + 1];
 };
 
 /* recovery/rendezvous.c */
@@ -181,6 +198,7 @@ struct group_state {
     struct group_fence fence;
     struct group_build build;
     struct recovery_timing timing;
+    struct group_lost_time lost_time;
     struct group_rendezvous rendezvous;
     struct group_changes changes;
     struct group_quiesce quiesce;

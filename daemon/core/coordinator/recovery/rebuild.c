@@ -4,6 +4,7 @@
 
 #include "daemon/core/coordinator/detection/deadlines.h"
 #include "daemon/core/coordinator/model/effects.h"
+#include "daemon/core/coordinator/recovery/lost_time.h"
 #include "daemon/core/coordinator/recovery/timing.h"
 #include "proto/transitions.h"
 
@@ -54,6 +55,7 @@ void group_rebuild_start(struct coordinator *coordinator, struct group_state *gr
     group->reports.build_has_started = true;
     deadlines_restart_rebuild_timeout(coordinator, group);
     recovery_timing_start_at_rebuild(&group->timing, coordinator->now.us);
+    lost_time_note_late_build(group, coordinator->now.us);
     effect_broadcast(coordinator, group, BUILD_ORDER(group));
 }
 
@@ -66,6 +68,7 @@ void group_rebuild_finish(struct coordinator *coordinator, struct group_state *g
 {
     set_build_state(group, BUILD_DONE);
     group->build.done_us = coordinator->now.us;
+    lost_time_note_built(group, coordinator->now.us);
     recovery_timing_finish(coordinator, group);
 }
 

@@ -9,6 +9,7 @@
 #include "daemon/core/coordinator/planner/forecast.h"
 #include "daemon/core/coordinator/planner/planner.h"
 #include "daemon/core/coordinator/recovery/fence.h"
+#include "daemon/core/coordinator/recovery/lost_time.h"
 #include "daemon/core/coordinator/recovery/rebuild.h"
 #include "daemon/core/coordinator/recovery/timing.h"
 #include "proto/transitions.h"
@@ -73,6 +74,7 @@ static void start_fence(struct coordinator *coordinator, struct group_state *gro
 {
     set_phase(group, GROUP_FENCING);
     recovery_timing_note_noticed(&group->timing, coordinator->now.us);
+    lost_time_note_fence(group, coordinator->now.us);
     group_fence_order(coordinator, group);
 }
 
@@ -104,6 +106,7 @@ static void decide(struct coordinator *coordinator, struct group_state *group)
 
     if (next->n_members == 0 && next->n_departed == group->size)
         note_final_step(group, next);
+    lost_time_write_into(group, next, coordinator->now.us);
 
     effect_propose(coordinator, ENTRY(VIEW, view, next));
     message_free(next);

@@ -5,6 +5,7 @@
 #include "daemon/core/ballot.h"
 #include "daemon/core/coordinator/detection/degraded.h"
 #include "daemon/core/coordinator/model/effects.h"
+#include "daemon/core/coordinator/recovery/lost_time.h"
 #include "daemon/core/coordinator/recovery/recovery.h"
 
 #define LATEST_RELEASE(group)                                                                                \
@@ -18,6 +19,7 @@ static bool is_past_the_release(const struct group_state *group, const struct gr
 static void release(struct coordinator *coordinator, struct group_state *group, struct round_count round)
 {
     assert(round.rounds > group->votes.released.rounds); /* a release never goes back */
+    struct round_count before = group->votes.released;
     group->votes.released = round;
     group->reports.released_round = round.rounds;
     group->reports.synced = true;
@@ -32,6 +34,7 @@ static void release(struct coordinator *coordinator, struct group_state *group, 
     }
     effect_broadcast(coordinator, group, LATEST_RELEASE(group));
     degraded_note_release(coordinator, group);
+    lost_time_note_release(coordinator, group, before);
 }
 
 static bool calls_agree(const struct group_state *group, uint64_t round)
