@@ -24,7 +24,7 @@ def browser():
 
 @pytest.fixture
 def visit(lab, ask, browser):
-    """Opens a history's page, and gives it with the JSON report. It may load nothing else, and raise nothing."""
+    """Opens a history's page, and gives it with the JSON report. It may load and raise nothing."""
     path = lab.folder / "report.html"
     contexts, surprises = [], []
 
@@ -69,11 +69,11 @@ def test_it_shows_the_sums_and_leads_to_the_evidence(visit):
     history.outage(300, "c", "drained", rebuilding=1)
     history.depart(400, ["d"])
     page, _ = visit(history)
-    assert page.locator("#figures b").all_inner_texts() == ["1.3 GPU-min", "4", "1", "4.0 GPU-s"]
+    assert page.locator("#figures b").all_inner_texts() == ["80.0 GPU-s", "4", "1", "4.0 GPU-s"]
     assert "cause was died (50%), and the costliest node a (75%)." in page.inner_text("#verdict")
     assert "1 failure that the daemon has not measured" in page.inner_text("#notes")
-    assert rows(page, "#by-node") == ["a 2 1.0 GPU-min 75%", "b 1 20.0 GPU-s 25%", "d 1 0.0 GPU-ms 0%"]
-    assert rows(page, "#by-job") == ["job 4 1.3 GPU-min 100%"]
+    assert rows(page, "#by-node") == ["a 2 60.0 GPU-s 75%", "b 1 20.0 GPU-s 25%", "d 1 0.0 GPU-ms 0%"]
+    assert rows(page, "#by-job") == ["job 4 80.0 GPU-s 100%"]
     assert [row.split()[0] for row in rows(page, "#by-cause") + rows(page, "#planned")] == [
         "died",
         "hung",
@@ -155,7 +155,8 @@ def test_it_stays_usable_with_many_events(visit, outages, nodes):
 WORST_CONTRAST = """() => {
   const channels = (colour) => colour.match(/[\\d.]+/g).map(Number);
   const linear = (value) => value <= 10 ? value / 255 / 12.92 : ((value / 255 + 0.055) / 1.055) ** 2.4;
-  const light = (colour) => [0.2126, 0.7152, 0.0722].reduce((sum, w, i) => sum + w * linear(channels(colour)[i]), 0.05);
+  const weights = [0.2126, 0.7152, 0.0722];
+  const light = (colour) => weights.reduce((sum, w, i) => sum + w * linear(channels(colour)[i]), 0.05);
   const behind = (element) => {
     const colour = getComputedStyle(element).backgroundColor;
     return channels(colour)[3] === 0 ? behind(element.parentElement) : colour;

@@ -7,10 +7,11 @@ import re
 import subprocess
 
 import pytest
+from harness.job import Job
 from harness.losses import GROUP_FAILED, HOSTILE, PHASES, History, fleet
 from harness.manual import code_at
-from harness.processes import BIN, PATIENCE, clean_environment
-from harness.scripted import REBUILDING, RECOVERED, page
+from harness.processes import BIN, PATIENCE, clean_environment, wait_until
+from harness.scripted import REBUILDING, page
 
 
 def report(ask, history, *words):
@@ -41,6 +42,26 @@ def a_bad_day():
 
 def test_the_text_is_the_manuals(ask):
     assert ask(["report"], *a_bad_day().pages()).stdout == code_at("docs/reference/report.md#reports", "text")
+
+
+def test_a_real_job_that_survives_one_kill_and_fails_by_another(lab, daemon):
+    job = Job(lab, daemon, 3, REGROUP_MIN_SIZE=2)
+    job.do("run 2")
+    job.kill(2)
+    job.do("run 4")
+    wait_until(lambda: daemon.events("lost_time"), "the lost time is recorded")
+    job.kill(1)
+    wait_until(lambda: daemon.events("failed"), "the group has failed")
+    first, second = daemon.events("lost_time")
+    document = json.loads(daemon.output("report", "--json", "--since", "1h"))
+    (offender,) = document["offenders"]
+    assert (offender["node"], offender["faults"], document["failures"]["count"]) == ("node-a", 2, 2)
+    assert offender["lost_gpu_ms"] == pytest.approx(3 * first["lost_ms"] + 2 * second["lost_ms"])
+    assert offender["lost_gpu_ms"] > 0
+    evidence = [
+        [(event["kind"], event.get("member")) for event in each["evidence"]] for each in document["timeline"]
+    ]
+    assert evidence == [[("excluded", 2)], [("excluded", 1), ("failed", None)]]
 
 
 def test_every_table_adds_up_to_the_events(ask):
@@ -98,12 +119,14 @@ def test_each_failure_has_its_own_evidence_and_counts_even_if_it_is_not_measured
     history = History()
     history.depart(0, ["a"], "unit")
     history.depart(0, ["b", "b"])
-    history.add(RECOVERED, 1)
-    history.add(REBUILDING, 5, more={11: "a collective failed"})
+    history.add(REBUILDING, 5, more={7: 71, 11: "a collective failed"})
     history.depart(10, ["c"])
     history.depart(11, ["d"] * 9)
-    history.add(GROUP_FAILED, 11, more={11: "too few"})
     history.lose(11, "c", first_epoch=4, waiting=2)
+    history.add(GROUP_FAILED, 11, more={11: "too few"})
+    history.form(12)
+    history.depart(13, ["x"])
+    history.lose(15, "c", first_epoch=1, kind="restart", waiting=4)
     history.depart(20, ["e"], job="other")
     history.form(30, job="other")
     history.outage(40, "f", job="other", waiting=1)
@@ -115,13 +138,27 @@ def test_each_failure_has_its_own_evidence_and_counts_even_if_it_is_not_measured
         ("died", "b", None, ["a", "b", "b"]),
         ("trouble", None, None, [None]),
         ("died", "c", 2000, ["c", *"dddddd", None]),
+        ("died", "c", 4000, []),
+        ("died", "x", None, ["x"]),
         ("died", "e", None, ["e"]),
         ("died", "f", 1000, ["f"]),
     ]
     crowded = document["timeline"][2]
     assert crowded["evidence_omitted"] == 3 and crowded["evidence"][-1]["detail"] == "too few"
-    assert (document["failures"]["count"], document["failures"]["unmeasured"]) == (5, 3)
+    assert (document["failures"]["count"], document["failures"]["unmeasured"]) == (6, 3)
+    assert document["timeline"][4]["during_restart"]
     assert "lack the time of 3 failures" in document["notes"][0]
+
+
+def test_groups_of_one_name_stay_apart_where_their_forming_is_dropped(ask):
+    history = History()
+    history.depart(0, ["a"])
+    history.depart(1, ["b"])
+    for start, node in (100, "c"), (200, "d"):
+        history.epochs.clear()
+        history.outage(start, node, waiting=1)
+    timeline = report(ask, history)["timeline"]
+    assert [[event["node"] for event in each["evidence"]] for each in timeline] == [["a", "b"], ["c"], ["d"]]
 
 
 def test_owners_are_shown_if_there_are_several(ask):

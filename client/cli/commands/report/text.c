@@ -5,20 +5,16 @@
 #include <sys/param.h>
 
 #include "client/cli/commands/report/core/history.h"
-#include "client/cli/output/fixed_text.h"
+#include "client/cli/output/describe.h"
 
 enum { TABLE_ROWS_SHOWN = 10, TIMELINE_ROWS_SHOWN = 20, LABEL_WIDTH_MIN = 16 };
 
-/* As duration in page/page.js. It stops at hours, by which GPUs are paid. */
+/* The prefix goes before the unit. */
 static struct fixed_text format_ms(double ms, const char *prefix)
 {
-    if (ms >= 3600e3)
-        return text_format("%.1f %sh", ms / 3600e3, prefix);
-    if (ms >= 60e3)
-        return text_format("%.1f %smin", ms / 60e3, prefix);
-    if (ms >= 1e3)
-        return text_format("%.1f %ss", ms / 1e3, prefix);
-    return text_format("%.1f %sms", ms, prefix);
+    struct fixed_text span = describe_span((uint64_t)MIN(ms * 1e3 + 0.5, (double)INT64_MAX));
+    int digits = (int)strcspn(span.text, " ");
+    return text_format("%.*s %s%s", digits, span.text, prefix, span.text + digits + 1);
 }
 
 static struct fixed_text format_lost(const json_t *row)
@@ -142,7 +138,8 @@ static void print_incident(const json_t *incident, const struct cli_screen *scre
     const char *lead = strcmp(kind, "restart") == 0   ? "restart after "
                        : strcmp(kind, "planned") == 0 ? "planned, "
                                                       : "";
-    struct fixed_text cost = text_format("not measured");
+    struct fixed_text cost = text_format(
+        "%s", json_object_get(incident, "during_restart") ? "during the restart" : "not measured");
     if (json_object_get(incident, "lost_ms"))
         cost = text_format("%s x %" JSON_INTEGER_FORMAT " = %s", format_lost(incident).text,
                            field_integer(incident, "size"), format_lost_gpu(incident).text);

@@ -45,6 +45,8 @@ static json_t *json_from_incident(const struct incident *incident, bool with_own
     json_put(object, "step", json_integer(incident->step));
     json_put(object, "cause", json_from_text(incident->cause));
     json_put(object, "node", *incident->node ? json_from_text(incident->node) : json_null());
+    if (incident->is_during_restart)
+        json_put(object, "during_restart", json_true());
     if (incident->is_measured) {
         json_t *phases = json_object();
         for (enum lost_phase phase = 0; phase < LOST_PHASE_COUNT; phase++)

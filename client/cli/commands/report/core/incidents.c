@@ -15,7 +15,7 @@
 
 struct incident_search {
     const struct report_history *history;
-    json_t *clues_by_job; /* arrays of events, oldest first */
+    json_t *jobs; /* by uid and name; see job_of */
     struct incident_list found;
 };
 
@@ -81,30 +81,31 @@ static void keep(struct incident_search *search, struct incident incident)
     search->found.items[search->found.count++] = incident;
 }
 
-/* Takes the clues from one that tells of a failure up to the group's recovery. Returns where that is. */
-static size_t keep_unmeasured(struct incident_search *search, const json_t *clues, size_t at)
+/* Blames the first member that went by a fault of its own. */
+static void add_clue(struct incident *failure, json_t *clue)
 {
-    struct incident incident = incident_at(json_array_get(clues, at), INCIDENT_FAILURE);
-    for (; at < json_array_size(clues); at++) {
-        json_t *clue = json_array_get(clues, at);
-        if (is_kind(clue, RG__EVENT__KIND__RECOVERED))
-            break;
-        if (!*incident.node && blames_a_member(clue)) {
-            incident.node = field_text(clue, "node");
-            incident.cause = field_text(clue, "rule");
-        }
-        incident.end_us = MAX(incident.end_us, field_time_us(clue, "time"));
-        add_evidence(&incident, clue);
+    if (!*failure->node && blames_a_member(clue)) {
+        failure->node = field_text(clue, "node");
+        failure->cause = field_text(clue, "rule");
     }
-    keep(search, incident);
-    return at;
+    failure->end_us = MAX(failure->end_us, field_time_us(clue, "time"));
+    add_evidence(failure, clue);
 }
 
+/* As in a lost time, all that befalls a group before its next step is one failure. */
 static void settle_unclaimed(struct incident_search *search, json_t *clues)
 {
-    for (size_t at = 0; at < json_array_size(clues); at++)
-        if (tells_of_failure(json_array_get(clues, at)))
-            at = keep_unmeasured(search, clues, at);
+    for (size_t at = 0; at < json_array_size(clues);) {
+        json_t *first = json_array_get(clues, at++);
+        if (!tells_of_failure(first))
+            continue;
+        struct incident failure = incident_at(first, INCIDENT_FAILURE);
+        add_clue(&failure, first);
+        while (at < json_array_size(clues) &&
+               field_integer(json_array_get(clues, at), "step") == failure.step)
+            add_clue(&failure, json_array_get(clues, at++));
+        keep(search, failure);
+    }
     json_array_clear(clues);
 }
 
@@ -129,63 +130,98 @@ static struct incident incident_from_loss(const json_t *loss)
 static void keep_measured(struct incident_search *search, json_t *clues, const json_t *loss)
 {
     struct incident incident = incident_from_loss(loss);
+    struct incident further = {0}; /* a failure during a restart, if it has a group */
     json_t *unclaimed = allocated(json_array());
-    json_t *later = allocated(json_array());
     size_t i;
     json_t *clue;
     json_array_foreach (clues, i, clue) {
-        json_int_t epoch = field_integer(clue, "epoch");
+        if (incident.kind == INCIDENT_RESTART && !further.group && blames_a_member(clue))
+            further = incident_at(clue, INCIDENT_FAILURE);
         bool is_no_part_of_the_plan = incident.kind == INCIDENT_PLANNED && tells_of_failure(clue);
-        if (epoch > field_integer(loss, "epoch"))
-            json_append(later, json_incref(clue));
-        else if (epoch < field_integer(loss, "first_epoch") || is_no_part_of_the_plan)
+        if (field_integer(clue, "epoch") < field_integer(loss, "first_epoch") || is_no_part_of_the_plan)
             json_append(unclaimed, json_incref(clue));
-        else if (is_evidence(clue))
+        else if (further.group)
+            add_clue(&further, clue);
+        else
             add_evidence(&incident, clue);
     }
     settle_unclaimed(search, unclaimed);
     keep(search, incident);
+    if (further.group) {
+        further.is_during_restart = true;
+        keep(search, further);
+    }
     json_array_clear(clues);
-    check_allocation(json_array_extend(clues, later) == 0);
     json_decref(unclaimed);
-    json_decref(later);
 }
 
-static json_t *clues_of_job(struct incident_search *search, const json_t *event)
+/* An object with the job's "clues", the "epoch" of its latest event, and any "loss" that is to claim them. */
+static json_t *job_of(struct incident_search *search, const json_t *event)
 {
     char *key;
     check_allocation(asprintf(&key, "%" JSON_INTEGER_FORMAT " %s", field_integer(event, "uid"),
                               field_text(event, "group")) >= 0);
-    if (!json_object_get(search->clues_by_job, key))
-        json_put(search->clues_by_job, key, json_array());
-    json_t *clues = json_object_get(search->clues_by_job, key);
+    if (!json_object_get(search->jobs, key))
+        json_put(search->jobs, key, json_pack("{s[]}", "clues"));
+    json_t *job = json_object_get(search->jobs, key);
     free(key);
-    return clues;
+    return job;
+}
+
+static void settle_loss(struct incident_search *search, json_t *job)
+{
+    const json_t *loss = json_object_get(job, "loss");
+    if (loss)
+        keep_measured(search, json_object_get(job, "clues"), loss);
+    json_object_del(job, "loss");
+}
+
+/* The epochs of a name's next group start anew, which shows even where its forming has been dropped. */
+static bool begins_another_group(const json_t *job, const json_t *event)
+{
+    return is_kind(event, RG__EVENT__KIND__FORMED) ||
+           field_integer(event, "epoch") < field_integer(job, "epoch");
 }
 
 static void take_event(struct incident_search *search, json_t *event)
 {
-    json_t *clues = clues_of_job(search, event);
-    if (is_kind(event, RG__EVENT__KIND__LOST_TIME))
-        keep_measured(search, clues, event);
-    else if (is_kind(event,
-                     RG__EVENT__KIND__FORMED)) /* another group of that name, whose epochs start anew */
+    bool is_loss = is_kind(event, RG__EVENT__KIND__LOST_TIME);
+    if (!is_loss && !is_evidence(event) && !is_kind(event, RG__EVENT__KIND__FORMED))
+        return;
+    json_t *job = job_of(search, event);
+    json_t *clues = json_object_get(job, "clues");
+    /* A view that ends a lost time has its own event, such as the group's failure, after that one. */
+    bool is_of_the_same_view =
+        is_evidence(event) && field_integer(event, "epoch") == field_integer(job, "epoch") &&
+        field_time_us(event, "time") == field_time_us(json_object_get(job, "loss"), "time");
+    if (!is_of_the_same_view)
+        settle_loss(search, job);
+    if (begins_another_group(job, event))
         settle_unclaimed(search, clues);
-    else if (is_evidence(event) || is_kind(event, RG__EVENT__KIND__RECOVERED))
+    json_put(job, "epoch", json_integer(field_integer(event, "epoch")));
+    if (is_loss)
+        json_put(job, "loss", json_incref(event));
+    else if (is_evidence(event))
         json_append(clues, json_incref(event));
+    if (is_kind(event, RG__EVENT__KIND__FAILED)) {
+        settle_loss(search, job);
+        settle_unclaimed(search, clues);
+    }
 }
 
 struct incident_list incidents_find(const struct report_history *history)
 {
-    struct incident_search search = {.history = history, .clues_by_job = allocated(json_object())};
+    struct incident_search search = {.history = history, .jobs = allocated(json_object())};
     search.found.items = allocated(calloc(json_array_size(history->events) + 1, sizeof(struct incident)));
     size_t i;
     json_t *event;
     json_array_foreach (history->events, i, event)
         take_event(&search, event);
-    for (void *job = json_object_iter(search.clues_by_job); job;
-         job = json_object_iter_next(search.clues_by_job, job))
-        settle_unclaimed(&search, json_object_iter_value(job));
-    json_decref(search.clues_by_job);
+    for (void *at = json_object_iter(search.jobs); at; at = json_object_iter_next(search.jobs, at)) {
+        json_t *job = json_object_iter_value(at);
+        settle_loss(&search, job);
+        settle_unclaimed(&search, json_object_get(job, "clues"));
+    }
+    json_decref(search.jobs);
     return search.found;
 }

@@ -19,6 +19,7 @@ struct incident {
     size_t number;    /* in the order in which they were found, to break ties */
     bool is_measured; /* if not, the history has a failure but no lost_time event for it, and the times are 0
                        */
+    bool is_during_restart; /* an unmeasured failure whose time is a part of a restart's */
     int64_t start_us;
     int64_t end_us;
     json_int_t uid;

@@ -110,7 +110,7 @@ static json_t *with_sums(json_t *row, struct incident_list incidents)
     for (size_t i = 0; i < incidents.count; i++) {
         const struct incident *incident = &incidents.items[i];
         count += incident->kind != INCIDENT_RESTART;
-        unmeasured += !incident->is_measured;
+        unmeasured += !incident->is_measured && !incident->is_during_restart;
         lost_ms += incident->lost_ms;
         gpu_ms += incident_gpu_ms(incident);
     }

@@ -41,9 +41,9 @@ const gpuTime = (row) => duration(row.lost_gpu_ms, "GPU-");
 // Isolated, so that a right-to-left mark in a name cannot reorder the words around it.
 const quoted = (text) => make("bdi", {}, text);
 
-// As format_ms in text.c.
+// As describe_span in describe.c.
 function duration(ms, prefix = "") {
-  const [unit, length] = [["h", 3600e3], ["min", 60e3], ["s", 1e3]].find(([, each]) => ms >= each) ?? ["ms", 1];
+  const [unit, length] = ms < 1e3 ? ["ms", 1] : ms < 120e3 ? ["s", 1e3] : ms < 7200e3 ? ["min", 60e3] : ["h", 3600e3];
   return `${decimal.format(ms / length)} ${prefix}${unit}`;
 }
 
@@ -206,8 +206,8 @@ function showTables() {
 function renderOffender(row) {
   const cost = `${counted(row.faults, "fault")} in ${counted(row.jobs, "job")}, ${gpuTime(row)}`;
   const causes = row.by_cause.map((each) => each.cause).join(", ");
-  const story = [quoted(causes), make("span", { className: "quiet" }, ` from ${when(row.first)} to ${when(row.last)}`)];
-  const evidence = row.last_evidence && make("small", {}, "Latest: ", make("code", {}, quoted(row.last_evidence)));
+  const story = [quoted(causes), ";", make("span", { className: "quiet" }, ` first on ${when(row.first)}, last on ${when(row.last)}`)];
+  const evidence = row.last_evidence && make("small", {}, "Last evidence: ", make("code", {}, quoted(row.last_evidence)));
   const who = make("div", {}, nodeLink(row), make("small", {}, cost));
   return make("div", { className: "offender" }, who, make("div", {}, ...story, evidence));
 }
@@ -232,6 +232,7 @@ function renderEvidence(event) {
 function renderIncident(incident) {
   const { kind, cause, node, lost_ms, size, step, evidence, evidence_omitted } = incident;
   const isMeasured = lost_ms !== undefined;
+  const excuse = incident.during_restart ? "during the restart" : "not measured";
   const lead = { restart: "restart after ", planned: "planned, " }[kind];
   const summary = make(
     "summary",
@@ -239,7 +240,7 @@ function renderIncident(incident) {
     make("span", { className: "when" }, when(incident.time)),
     make("span", { className: "job" }, quoted(jobName(incident))),
     make("span", { className: "what" }, lead, quoted(cause), node && " on ", node && quoted(node)),
-    make("span", { className: "cost" }, isMeasured ? gpuTime(incident) : "not measured"),
+    make("span", { className: "cost" }, isMeasured ? gpuTime(incident) : excuse),
   );
   const phases = Object.entries(incident.phases_ms ?? {}).filter(([, ms]) => ms > 0);
   const parts = phases.map(([phase, ms]) => `${phase} ${duration(ms)}`).join(", ");
