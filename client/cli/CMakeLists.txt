@@ -12,7 +12,8 @@ set(report_page_files page.html page.css page.js)
 list(TRANSFORM report_page_files PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/commands/report/page/)
 add_custom_command(
   OUTPUT ${report_page}
-  COMMAND ${CMAKE_COMMAND} -D OUTPUT=${report_page} -D "INPUTS=${report_page_files}" -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  COMMAND ${CMAKE_COMMAND} -D OUTPUT=${report_page} -D "INPUTS=${report_page_files}"
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
   DEPENDS ${report_page_files} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
   VERBATIM)
 

@@ -85,8 +85,10 @@ static json_t *json_from_gaps(const struct report_history *history, struct histo
     json_t *notes = json_array();
     struct timestamp_text oldest = timestamp_utc(survey.oldest_us);
     if (history->has_forgotten)
-        add_note(notes, text_format("The daemon has dropped old events, so failures may be missing from the "
-                                    "early part of this period."));
+        add_note(
+            notes,
+            text_format(
+                "The daemon has dropped old events, so the early part of this period may be incomplete."));
     if (json_array_size(history->events) == 0)
         add_note(notes, text_format("The history has no events%s.", history->group ? " of this group" : ""));
     else if (history->since_us && survey.oldest_us > history->since_us)

@@ -178,6 +178,7 @@ function showTable(id, sums, rows, [labelHeading, countHeading], describe) {
   byId(id).hidden = rows.length === 0;
   const number = (tag, ...content) => make(tag, { className: "number" }, ...content);
   const headings = [countHeading, "Lost", "Share"].filter((text) => text).map((text) => number("th", text));
+  const colSpan = headings.length + 1;
   const render = (row) => {
     const bar = make("i");
     bar.style.width = `${(100 * row.lost_gpu_ms) / sums.lost_gpu_ms || 0}%`;
@@ -185,7 +186,7 @@ function showTable(id, sums, rows, [labelHeading, countHeading], describe) {
     const count = countHeading && number("td", whole(row.count));
     const [label, remark] = describe(row);
     const cells = [make("td", {}, label), count, number("td", gpuTime(row)), number("td", ...share)];
-    const below = remark && make("tr", { className: "remark quiet" }, make("td", { colSpan: headings.length + 1 }, remark));
+    const below = remark && make("tr", { className: "remark quiet" }, make("td", { colSpan }, remark));
     return make("tbody", {}, make("tr", {}, ...cells), below);
   };
   const table = make("table", {}, make("thead", {}, make("tr", {}, make("th", {}, labelHeading), ...headings)));
@@ -206,10 +207,11 @@ function showTables() {
 function renderOffender(row) {
   const cost = `${counted(row.faults, "fault")} in ${counted(row.jobs, "job")}, ${gpuTime(row)}`;
   const causes = row.by_cause.map((each) => each.cause).join(", ");
-  const story = [quoted(causes), ";", make("span", { className: "quiet" }, ` first on ${when(row.first)}, last on ${when(row.last)}`)];
-  const evidence = row.last_evidence && make("small", {}, "Last evidence: ", make("code", {}, quoted(row.last_evidence)));
+  const dates = make("span", { className: "quiet" }, `; first on ${when(row.first)}, last on ${when(row.last)}`);
+  const last = row.last_evidence;
+  const evidence = last && make("small", {}, "Last evidence: ", make("code", {}, quoted(last)));
   const who = make("div", {}, nodeLink(row), make("small", {}, cost));
-  return make("div", { className: "offender" }, who, make("div", {}, ...story, evidence));
+  return make("div", { className: "offender" }, who, make("div", {}, quoted(causes), dates, evidence));
 }
 
 function showOffenders() {
@@ -221,10 +223,11 @@ function showOffenders() {
 // The incidents
 
 function renderEvidence(event) {
+  const { member, node, pid, kind, rule } = event;
   const subject =
-    event.member === undefined
-      ? [event.kind === "failed" ? "The job failed" : "The job rebuilt"]
-      : [`Member ${event.member} on `, quoted(event.node), ` (pid ${event.pid}) was ${event.kind}, `, quoted(event.rule)];
+    member === undefined
+      ? [kind === "failed" ? "The job failed" : "The job rebuilt"]
+      : [`Member ${member} on `, quoted(node), ` (pid ${pid}) was ${kind}, `, quoted(rule)];
   const detail = event.detail ? [": ", make("code", {}, quoted(event.detail))] : [];
   return make("p", {}, make("span", { className: "quiet" }, when(event.time)), " ", ...subject, ...detail);
 }
@@ -267,7 +270,8 @@ function showIncidents() {
     .map(({ incident }) => incident)
     .filter((each) => kind === "all" || (each.kind === "planned") === (kind === "planned"))
     .filter((each) => !selection || selection.matches(each));
-  if (byId("order").value === "costliest") found.sort((one, other) => (other.lost_gpu_ms ?? 0) - (one.lost_gpu_ms ?? 0));
+  const cost = (each) => each.lost_gpu_ms ?? 0;
+  if (byId("order").value === "costliest") found.sort((one, other) => cost(other) - cost(one));
   const all = counted(timeline.length, "incident");
   byId("matches").textContent = found.length === timeline.length ? all : `${whole(found.length)} of ${all}`;
   const rows = make("div");
