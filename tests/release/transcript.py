@@ -41,8 +41,17 @@ def is_free(name, value):
     return name in FREE or (name == "release" and isinstance(value, str))
 
 
+def without_later_events(page):
+    """A client skips the kinds of event that its schema has no name for. They may only follow the others here."""
+    events = page.get("events", [])
+    known = [event for event in events if isinstance(event["kind"], str)]
+    return {**page, "events": known, "next": page.get("next", 0) - (len(events) - len(known))}
+
+
 def match(recorded, seen, bindings):
     """Whether they say the same. Notes in bindings what this run has for each of the record's chances."""
+    if isinstance(recorded, dict) and isinstance(recorded.get("events"), list):
+        seen = without_later_events(seen)
     if isinstance(recorded, list):
         return len(recorded) == len(seen) and all(match(*pair, bindings) for pair in zip(recorded, seen))
     if not isinstance(recorded, dict):

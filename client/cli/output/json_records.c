@@ -48,6 +48,7 @@ static void put_lost_time(json_t *object, const Rg__LostTime *lost)
     json_put(object, "lost_ms", json_real(lost_time_total_us(lost) / 1e3));
     json_put(object, "phases_ms", phases);
     put_number(object, "size", lost->size);
+    put_number(object, "furthest_step", lost->step);
     put_number(object, "first_epoch", lost->first_epoch);
     put_text(object, "cause", lost_time_cause(lost));
     if (*lost->node)

@@ -87,7 +87,6 @@ static void record_lost_time(struct history *history, const Rg__View *view, Rg__
                              int64_t time_us)
 {
     Rg__Event event = event_about(view, RG__EVENT__KIND__LOST_TIME, time_us);
-    event.step = lost->step;
     event.size = lost->size;
     event.lost_time = lost;
     history_append(history, &event);

@@ -39,7 +39,7 @@ class Run:
     def groups(self):
         events, starts = defaultdict(list), defaultdict(list)
         for _, event in sorted(self.events.items()):
-            if event["kind"] != "waiting":  # which changes nothing
+            if event["kind"] not in ("waiting", "lost_time"):  # which change nothing
                 events[event["group"]].append({**event, "time": seconds(event["time"])})
         for start in self.of("started"):
             starts[start["group"]].append(start)

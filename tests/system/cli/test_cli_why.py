@@ -55,8 +55,8 @@ def test_a_recovery_that_is_under_way_and_then_fails(lab, daemon):
     assert kinds(why(daemon, 1)) == ("under_way", ["rebuilding"])
     job.kill(2)
     wait_until(lambda: daemon.events("failed"), "the group has failed")
-    assert kinds(why(daemon, 1)) == ("failed", ["rebuilding", "excluded", "failed"])
-    assert kinds(why(daemon, 2)) == ("failed", ["failed"])
+    assert kinds(why(daemon, 1)) == ("failed", ["rebuilding", "excluded", "lost_time", "failed"])
+    assert kinds(why(daemon, 2)) == ("failed", ["lost_time", "failed"])
     assert daemon.output("why", "job", 0).startswith(
         "member 0 stayed in job until the group failed at step 1: "
     )

@@ -1,5 +1,7 @@
 """Links that pass packets, but badly. The daemons have their default settings."""
 
+import re
+
 import pytest
 from harness.cluster import Cluster, ClusterJob
 from harness.processes import wait_until
@@ -20,9 +22,9 @@ def start(lab, voters):
 def check_put_aside(cluster, job, fault):
     (event,) = wait_until(lambda: cluster.events("excluded"), "a member is excluded")
     node = job.nodes[2].name
-    assert (event["member"], event["rule"]) == (2, "degraded") and fault in event["detail"]
+    assert (event["member"], event["rule"]) == (2, "degraded") and re.search(fault, event["detail"])
     assert [name for name, each in cluster.listing().items() if each["degraded"]] == [node]
-    assert f"\n  {node}: {fault}" in cluster.witness.daemon.cli("nodes").stdout
+    assert re.search(f"\n  {node}: {fault}", cluster.witness.daemon.cli("nodes").stdout)
     job.forget(2)
     job.wait_for_progress()
     job.finish_free_run()
@@ -31,7 +33,8 @@ def check_put_aside(cluster, job, fault):
 def test_a_flapping_node_is_put_aside(lab):
     cluster, job = start(lab, voters=1)
     with cluster.network.flapping(job.nodes[2].host):
-        check_put_aside(cluster, job, "its link went down")
+        # Each time that it is down it also loses packets, and either count may be the first to show the fault.
+        check_put_aside(cluster, job, "its link (went down|lost)")
 
 
 def test_a_node_that_loses_packets_is_put_aside(lab):

@@ -173,7 +173,7 @@ def test_a_log_reader_that_stalls_costs_lines_and_holds_up_nothing(lab):
         pass
     fcntl.fcntl(daemon.popen.stdout, 1031, 4096)  # F_SETPIPE_SZ
 
-    def cause_three_events(times):
+    def cause_four_events(times):
         for _ in range(times):
             with wire.Client(daemon) as client, wire.page() as page:
                 client.send(wire.hello() + wire.join(), page)
@@ -181,11 +181,11 @@ def test_a_log_reader_that_stalls_costs_lines_and_holds_up_nothing(lab):
                 client.send(wire.give_up("done"))
                 client.receive(wire.VIEW)
 
-    cause_three_events(1400)
+    cause_four_events(1050)
     logged = 0
     while "dropped" not in (line := daemon.line()):
         logged += 1
     assert logged + int(re.search(r"dropped (\d+) lines", line)[1]) == 4200
-    cause_three_events(40)
+    cause_four_events(40)
     daemon.popen.terminate()
     assert daemon.wait() == 0

@@ -13,7 +13,8 @@ def test_a_normal_end_is_calm(run):
     job = run(3, [BIN / "train_tcp", 5, 0], "--name", "job")
     assert len([line for line in job.finish(0) if "weights" in line]) == 3
     story = ["regroup: job formed with 3 members at step 0", "regroup: job ended at step 5"]
-    assert job.log().splitlines()[1:] == story
+    assert job.log().splitlines()[1:-1] == story
+    assert job.log().splitlines()[-1].startswith("regroup: job: 0 failures, 0.0 ms lost of ")
 
 
 def test_a_death_is_told_and_survived(run):
@@ -95,7 +96,7 @@ def test_a_member_that_lost_its_gpu_and_never_exits(lab, running):
 def test_a_member_that_gave_up_has_not_finished_even_if_it_exits_0(run):
     job = run(2, pair(worker_told("run 1", "give_up", "begin") + "; true"))
     job.finish(0)
-    assert job.log().endswith("regroup: 1 of 2 members finished; the group went on without 1\n")
+    assert job.log().splitlines()[-2] == "regroup: 1 of 2 members finished; the group went on without 1"
 
 
 def test_a_member_that_is_frozen_after_the_rest_have_left_is_not_waited_for(run):

@@ -216,7 +216,7 @@ def test_a_round_that_is_no_step_is_voted_and_survives_a_failure(lab, daemon):
     job.answers("INTERRUPTED")
     job.do(f"commit {NO_ADVANCE}", "INTERRUPTED")
     job.finish(3)
-    assert [event["step"] for event in daemon.events() if event["kind"] != "left"] == [0, 1, 1, 1, 3]
+    assert [event["step"] for event in daemon.events() if event["kind"] != "left"] == [0, 1, 1, 1, 1, 3]
 
 
 def test_members_that_disagree_on_whether_a_round_is_a_step_commit_nothing(lab, daemon):

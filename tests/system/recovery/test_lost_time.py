@@ -117,8 +117,12 @@ def test_a_restart_is_lost_until_the_job_is_further_than_before(running):
     for member in range(2):
         os.kill(job.member_pid(member), signal.SIGKILL)
     restart = job.expect(kind="lost_time", restart=True)
-    assert restart["step"] >= 20 and restart["cause"] == "died" and restart["phases_ms"]["waiting"] > 0
-    assert restart["phases_ms"]["repeating"] >= 5 * restart["step"]  # the member's pause in each step
+    assert (
+        restart["furthest_step"] >= 20 and restart["cause"] == "died" and restart["phases_ms"]["waiting"] > 0
+    )
+    assert (
+        restart["phases_ms"]["repeating"] >= 5 * restart["furthest_step"]
+    )  # the member's pause in each step
 
     os.kill(job.expect(4, type="started")["pid"], signal.SIGUSR1)
     summary = job.summary(0)

@@ -154,7 +154,7 @@ static void start_if_restarted(const struct coordinator *coordinator, struct gro
     const Rg__LostTime *before = failure->lost_time;
     struct group_lost_time *lost = &group->lost_time;
     start(lost,
-          MESSAGE(LostTime, lost_time, .size = before->size, .first_epoch = 1, .step = before->step,
+          MESSAGE(LostTime, lost_time, .size = (uint32_t)group->size, .first_epoch = 1, .step = before->step,
                   .rule = before->rule, .node = before->node, .is_restart = true),
           moment_of(failure->time_us, coordinator->now));
     count(lost, LOST_WAITING, moment_of(stored->view_time_us, coordinator->now));
