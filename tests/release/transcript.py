@@ -42,7 +42,7 @@ def is_free(name, value):
 
 
 def without_later_events(page):
-    """A client skips the kinds of event that its schema has no name for. They may only follow the others here."""
+    """A client skips the kinds of event that its schema does not name. Here they may only come last."""
     events = page.get("events", [])
     known = [event for event in events if isinstance(event["kind"], str)]
     return {**page, "events": known, "next": page.get("next", 0) - (len(events) - len(known))}

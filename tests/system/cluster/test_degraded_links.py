@@ -33,7 +33,7 @@ def check_put_aside(cluster, job, fault):
 def test_a_flapping_node_is_put_aside(lab):
     cluster, job = start(lab, voters=1)
     with cluster.network.flapping(job.nodes[2].host):
-        # Each time that it is down it also loses packets, and either count may be the first to show the fault.
+        # While it is down it also loses packets, and either count may be the first to show the fault.
         check_put_aside(cluster, job, "its link (went down|lost)")
 
 
