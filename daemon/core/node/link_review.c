@@ -72,6 +72,7 @@ struct link_survey {
     uint64_t period, period_count;
     struct link_tally total, by_age[LINK_PERIODS_KEPT];
     size_t link_count, losing_count, interrupted_count; /* of those that are open */
+    bool has_a_bad_link;
 };
 
 static bool is_interrupted(struct link_tally tally)
@@ -84,27 +85,45 @@ static bool is_lossy(struct link_tally tally)
     return tally.resent >= LOSSY_RESENT_MIN && link_tally_loss(tally) >= LOSSY;
 }
 
-static struct link_survey survey_links(const struct node *node, uint64_t period_count)
+static bool is_bad(struct link_tally tally)
 {
-    struct link_survey survey = {.period = period_now(node), .period_count = period_count};
+    return tally.outages >= FLAPPING_OUTAGES || is_lossy(tally);
+}
+
+static void count_link(struct link_survey *survey, const struct known_node *known, struct link_tally tally)
+{
+    if (tally.sent == 0 && tally.outages == 0)
+        return;
+    link_tally_add(&survey->total, tally);
+    survey->has_a_bad_link |= is_bad(tally);
+    /* A node that has gone has had no trouble since, and must not make the others look bad. */
+    if (!known->peer)
+        return;
+    survey->link_count++;
+    if (link_tally_loss(tally) >= LOSSY / 2)
+        survey->losing_count++;
+    if (is_interrupted(tally))
+        survey->interrupted_count++;
+}
+
+static void survey_links(const struct node *node, struct link_survey *recent, struct link_survey *whole)
+{
+    uint64_t period = period_now(node);
+    *recent = (struct link_survey){.period = period, .period_count = FEW_PERIODS};
+    *whole = (struct link_survey){.period = period, .period_count = LINK_PERIODS_KEPT};
     for (size_t i = 0; i < node->known_nodes.count; i++) {
         const struct known_node *known = node->known_nodes.entries[i];
-        struct link_tally tally = link_quality_sum(&known->quality, survey.period, period_count);
-        if (tally.sent == 0 && tally.outages == 0)
-            continue;
-        link_tally_add(&survey.total, tally);
-        for (uint64_t age = 0; age < period_count; age++)
-            link_tally_add(&survey.by_age[age], link_quality_at(&known->quality, survey.period, age));
-        /* A node that has gone has had no trouble since, and must not make the others look bad. */
-        if (!known->peer)
-            continue;
-        survey.link_count++;
-        if (link_tally_loss(tally) >= LOSSY / 2)
-            survey.losing_count++;
-        if (is_interrupted(tally))
-            survey.interrupted_count++;
+        struct link_tally sum = {0};
+        for (uint64_t age = 0; age < LINK_PERIODS_KEPT; age++) {
+            struct link_tally tally = link_quality_at(&known->quality, period, age);
+            link_tally_add(&whole->by_age[age], tally);
+            link_tally_add(&sum, tally);
+            if (age == FEW_PERIODS - 1)
+                count_link(recent, known, sum);
+        }
+        count_link(whole, known, sum);
     }
-    return survey;
+    memcpy(recent->by_age, whole->by_age, FEW_PERIODS * sizeof *recent->by_age);
 }
 
 /* A single link does not tell which of its ends is at fault. */
@@ -141,8 +160,10 @@ static bool loses_alone(const struct link_survey *survey, const struct link_qual
 static bool describe_fault(const struct node *node, const struct link_survey *survey,
                            const struct known_node *known, char fault[LINK_FAULT_BYTES_MAX])
 {
+    if (survey->link_count < 2 || !survey->has_a_bad_link)
+        return false;
     struct link_tally own = link_quality_sum(&known->quality, survey->period, survey->period_count);
-    if (survey->link_count < 2 || (own.outages < FLAPPING_OUTAGES && !is_lossy(own)))
+    if (!is_bad(own))
         return false;
     uint64_t span_ms = survey->period_count * node->settings.agent.silence_timeout_ms;
     if (own.outages >= FLAPPING_OUTAGES && !are_most(survey, survey->interrupted_count)) {
@@ -206,8 +227,8 @@ static void hand_over_if_due(struct node *node, uint64_t now_us)
 
 void link_review_tick(struct node *node, uint64_t now_us)
 {
-    struct link_survey recent = survey_links(node, FEW_PERIODS);
-    struct link_survey whole = survey_links(node, LINK_PERIODS_KEPT);
+    struct link_survey recent, whole;
+    survey_links(node, &recent, &whole);
     node->has_bad_links = fault_is_at_this_end(&recent) || fault_is_at_this_end(&whole);
 
     for (size_t i = 0; i < node->known_nodes.count; i++) {
