@@ -21,7 +21,7 @@ static const char *cover_of(const char *text)
     for (size_t at = 0; at < strlen(text); at += 3)
         paths[count++] = (struct broken_path){{(uint32_t)(text[at] - '0'), (uint32_t)(text[at + 1] - '0')}};
     bool is_going[NODE_COUNT];
-    size_t going_count = path_cover_choose(nodes, NODE_COUNT, paths, count, is_going);
+    path_cover_choose(nodes, NODE_COUNT, paths, count, is_going);
 
     static char digits[NODE_COUNT + 1];
     size_t used = 0;
@@ -29,7 +29,6 @@ static const char *cover_of(const char *text)
         if (is_going[i])
             digits[used++] = (char)('0' + i);
     digits[used] = '\0';
-    ck_assert_uint_eq(used, going_count);
     return digits;
 }
 

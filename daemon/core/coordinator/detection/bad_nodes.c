@@ -6,17 +6,19 @@
 
 #include "daemon/core/coordinator/planner/forecast.h"
 
-/* The spares on the nodes that go are of no more use than their members. */
-static void leave_out_spares(const struct group_state *group, const bool *is_going,
-                             struct pending_changes *pending)
+/* The spares on the nodes that go are of no more use than their members. The caller frees the candidates. */
+static struct pending_changes with_staying_spares(const struct group_state *group, const bool *is_going)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < pending->candidate_count; i++) {
-        const struct group_node *node = group_state_node(group, pending->candidates[i].node);
+    const struct pending_changes *all = &group->reports.pending;
+    struct pending_changes kept = *all;
+    kept.candidates = allocate(all->candidate_count, sizeof *kept.candidates);
+    kept.candidate_count = 0;
+    for (size_t i = 0; i < all->candidate_count; i++) {
+        const struct group_node *node = group_state_node(group, all->candidates[i].node);
         if (!node || !is_going[node - group->nodes])
-            pending->candidates[kept++] = pending->candidates[i];
+            kept.candidates[kept.candidate_count++] = all->candidates[i];
     }
-    pending->candidate_count = kept;
+    return kept;
 }
 
 bool bad_nodes_can_be_spared(const struct group_state *group, const bool *is_going)
@@ -27,10 +29,7 @@ bool bad_nodes_can_be_spared(const struct group_state *group, const bool *is_goi
     for (size_t i = 0; i < group->node_count; i++)
         for (size_t j = 0; is_going[i] && j < group->nodes[i].member_count; j++)
             supposed.members[group->nodes[i].ranks[j]].rule = RG__RULE__RULE_UNREACHABLE;
-    supposed.pending.candidates = allocate(supposed.pending.candidate_count, sizeof(struct spare_candidate));
-    for (size_t i = 0; i < supposed.pending.candidate_count; i++)
-        supposed.pending.candidates[i] = group->reports.pending.candidates[i];
-    leave_out_spares(group, is_going, &supposed.pending);
+    supposed.pending = with_staying_spares(group, is_going);
 
     struct next_membership membership = forecast_membership(group->view, &supposed);
     bool goes_on = membership.is_viable;

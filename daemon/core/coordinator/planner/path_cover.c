@@ -57,8 +57,8 @@ static bool any_is_left(const struct broken_path *paths, size_t path_count, cons
     return false;
 }
 
-size_t path_cover_choose(const struct cover_node *nodes, size_t node_count, const struct broken_path *paths,
-                         size_t path_count, bool *is_going)
+void path_cover_choose(const struct cover_node *nodes, size_t node_count, const struct broken_path *paths,
+                       size_t path_count, bool *is_going)
 {
     memset(is_going, 0, node_count * sizeof *is_going);
     struct claim *claims = allocate(node_count, sizeof *claims);
@@ -75,13 +75,10 @@ size_t path_cover_choose(const struct cover_node *nodes, size_t node_count, cons
     }
 
     /* A later choice may have made an earlier one needless: a newcomer that missed only a node that goes. */
-    size_t going_count = 0;
     for (size_t i = chosen_count; i > 0; i--) {
         is_going[chosen[i - 1]] = false;
         is_going[chosen[i - 1]] = any_is_left(paths, path_count, is_going);
-        going_count += is_going[chosen[i - 1]];
     }
     free(chosen);
     free(claims);
-    return going_count;
 }

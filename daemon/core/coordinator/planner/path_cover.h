@@ -17,8 +17,8 @@ struct cover_node {
     uint64_t worth; /* of two nodes that mend as much, the one with less goes */
 };
 
-/* Fills is_going, which is by node, and returns how many go. A path must be listed only once. */
-size_t path_cover_choose(const struct cover_node *nodes, size_t node_count, const struct broken_path *paths,
-                         size_t path_count, bool *is_going);
+/* Fills is_going, which is by node. A path must be listed only once. */
+void path_cover_choose(const struct cover_node *nodes, size_t node_count, const struct broken_path *paths,
+                       size_t path_count, bool *is_going);
 
 #endif
