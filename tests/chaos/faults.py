@@ -7,10 +7,10 @@ became of earlier victims. One that finds no victim returns at once, and does no
 import contextlib
 import signal
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 
-from testbed import LIMITS
+from testbed import LIMITS, REPLACE_AFTER
 
 SILENCE, GRACE, STALL = (LIMITS[name] for name in ("silence_timeout", "restart_grace", "stall_timeout"))
 POSITION_AGE = 0.5  # seconds, on average, when the coordinator judges a stall
@@ -27,6 +27,7 @@ class Scene:
     busy_drains: set
     done: int = 0
     latest_job: object = None
+    began: float = field(default_factory=time.monotonic)
 
 
 def wait(seconds):
@@ -114,9 +115,18 @@ def pause_daemon(scene, random):
             node.daemon.thaw()
 
 
+def pick_restartable(scene, random, among):
+    others = set(scene.testbed.nodes) - set(among)
+    return pick_node(scene, random, scene.busy_daemons | set(scene.testbed.lasting) | others)
+
+
 def restart(scene, random, fault, how, with_members=False):
     seconds = length(scene, random, GRACE)
-    node = pick_node(scene, random, scene.busy_daemons | set(scene.testbed.lasting))
+    node = pick_restartable(scene, random, scene.testbed.nodes)
+    yield from keep_down(scene, fault, node, seconds, how, with_members)
+
+
+def keep_down(scene, fault, node, seconds, how=signal.SIGKILL, with_members=True):
     if not node:
         return
     victims = [member for member in scene.launcher.living() if with_members and member.node is node]
@@ -131,6 +141,8 @@ def restart(scene, random, fault, how, with_members=False):
             scene.testbed.journal.write("daemon_crashed", node=node.name, status=status)
         scene.testbed.watch_elections()
         node.daemon.close()
+        if fault == "wipe_node":
+            scene.testbed.wipe(node)
         node.start()
 
 
@@ -144,6 +156,26 @@ def kill_daemon(scene, random):
 
 def crash_node(scene, random):
     yield from restart(scene, random, "crash_node", signal.SIGKILL, with_members=True)
+
+
+def wipe_node(scene, random):
+    """A reboot with an empty state folder, which ends before or after a voter would be removed.
+
+    Losses are survived only one after another. So a storm has at most one, while no voter is lacking, and so
+    early that no other can have been silent for long enough to be on its way out.
+    """
+    testbed, seconds = scene.testbed, length(scene, random, REPLACE_AFTER)
+    node = pick_restartable(scene, random, testbed.logs)
+    if testbed.has_all_voters() and time.monotonic() < scene.began + REPLACE_AFTER / 2:
+        yield from keep_down(scene, "wipe_node", node, seconds)
+
+
+def crash_voter_for_long(scene, random):
+    """It comes back with a log in which it still votes, and has most likely been replaced."""
+    seconds = REPLACE_AFTER * random.uniform(1, 2)
+    yield from keep_down(
+        scene, "crash_node", pick_restartable(scene, random, scene.testbed.voters()), seconds
+    )
 
 
 def drop(scene, fault, links, percent, seconds):
@@ -197,6 +229,13 @@ def cut_link_for_long(scene, random):
     yield from drop(scene, "cut_link", links, 100, SILENCE * random.uniform(6, 9))
 
 
+def cut_voter_off_for_long(scene, random):
+    """It runs on, and does not hear that it is replaced."""
+    seconds, nodes = REPLACE_AFTER * random.uniform(1, 2), scene.testbed.nodes
+    voter = [pick_node(scene, random, set(nodes) - set(scene.testbed.voters()))]
+    yield from drop(scene, "partition", links_from(voter, nodes) + links_from(nodes, voter), 100, seconds)
+
+
 def flap(scene, random):
     node = [pick_node(scene, random)]
     links = links_from(node, scene.testbed.nodes) + links_from(scene.testbed.nodes, node)
@@ -238,15 +277,25 @@ HARSH = {
     lose_packets: 4,
     cut_link_for_long: 1.5,
     flap: 0.7,
+    crash_voter_for_long: 1,
+    cut_voter_off_for_long: 1,
     drain_node: 5,
 }
-NEVER_GENTLE = (kill_member, crash_node, cut_link_for_long, flap)
+NEVER_GENTLE = (
+    kill_member,
+    crash_node,
+    cut_link_for_long,
+    flap,
+    crash_voter_for_long,
+    cut_voter_off_for_long,
+)
 GENTLE = {fault: weight for fault, weight in HARSH.items() if fault not in NEVER_GENTLE}
 # Trouble with a node holds up every job, which leaves fewer steps for the other faults to land in.
 ON_MEMBERS = {kill_member: 30, pause_member: 10, hang_member: 10, drain_node: 3}
 MOODS = [GENTLE] + 2 * [ON_MEMBERS] + 4 * [HARSH]
 STORM_SIZES = (4, 24)
 FINISH_SHARE = 0.15  # of the storms, in which a job comes to its normal end
+WIPE_SHARE = 0.6  # of those that are not gentle
 
 
 def finish_job(scene, random):
@@ -258,7 +307,10 @@ def finish_job(scene, random):
 def plan_storm(random, most):
     """Whether it is gentle, and a list of (seconds from the start, fault, its random source)."""
     mood = random.choice(MOODS)
-    kinds = random.choices(list(mood), list(mood.values()), k=random.randint(*STORM_SIZES))[:most]
+    kinds = random.choices(list(mood), list(mood.values()), k=random.randint(*STORM_SIZES))
+    if mood is not GENTLE and random.random() < WIPE_SHARE:
+        kinds.insert(random.randint(0, 3), wipe_node)
+    kinds = kinds[:most]
     if random.random() < FINISH_SHARE:
         kinds.insert(random.randint(0, len(kinds)), finish_job)
     at, plan = 0, []

@@ -14,7 +14,7 @@ from harness.lab import Lab
 from harness.processes import PATIENCE
 from jobs import Launcher
 from journal import Journal
-from testbed import LIMITS, Testbed
+from testbed import LIMITS, VOTERS, Testbed
 
 TICK, QUERY_PAUSE = 0.005, 0.15  # seconds
 FAULTS_FOR_A_FULL_HISTORY = 500  # a shorter run is not worth the filling
@@ -36,6 +36,7 @@ class Weather:
         time.sleep(TICK)
         self.launcher.tend()
         self.testbed.watch_elections()
+        self.testbed.watch_logs()
 
     def storm(self, plan, is_gentle):
         """Returns the count of faults that found a victim."""
@@ -68,7 +69,7 @@ class Weather:
                 raise Stuck(describe())
 
     def calm(self):
-        """Until every node is up, and every job has taken a step at its full size."""
+        """Until every job has taken a step at its full size, every node is up, and no voter is lacking."""
         healed = time.time()
         self.journal.write("healed")
 
@@ -79,8 +80,9 @@ class Weather:
 
         self.wait_until(lambda: not unwell(), lambda: f"{unwell()} did not return to full size")
         self.wait_until(self.testbed.is_whole, lambda: "a node did not come back")
-        self.ask_for_events()
+        self.wait_until(self.testbed.has_all_voters, lambda: "the voters did not return to full strength")
         self.journal.write("calm")
+        self.ask_for_events()
         memory.sample(self.testbed)
 
     def finish(self):
@@ -120,7 +122,7 @@ def run_in(lab, seed, count, kinds, program, report):
     os.environ.update(memory.ALLOCATOR)
     testbed = Testbed(lab, journal, program)
     is_full = count >= FAULTS_FOR_A_FULL_HISTORY
-    journal.write("run", seed=seed, limits=LIMITS, history_is_full=is_full)
+    journal.write("run", seed=seed, limits=LIMITS, voters=VOTERS, history_is_full=is_full)
     if is_full:
         memory.fill_history(testbed)
     lab.spawn([sys.executable, "-B", starvation.__file__, lab.folder])
@@ -134,3 +136,4 @@ def run_in(lab, seed, count, kinds, program, report):
         weather.describe_cluster()
     finally:
         launcher.close()
+        testbed.close()

@@ -2,6 +2,7 @@
 
 Members 0 to 2 commit step 0. Member 2 is paused in step 1, and is excluded. The newcomer 3 takes its place,
 and steps 1 and 2 are committed in epoch 2. Then all leave. Process job/N has the id N.
+Before all that, the voter n2 loses its log, and is added again under a new id.
 """
 
 import json
@@ -26,7 +27,7 @@ class Story:
         self.histories = [[] for _ in NODES]
         self.events = []
         self.journal = [
-            record("run", 0, limits=LIMITS, history_is_full=True),
+            record("run", 0, limits=LIMITS, voters=3, history_is_full=True),
             record("elected", 0, node="n0", term=2),
             record("founded", 0, group="job", size=3, min_size=3),
             record("fault", 11.5, fault="pause_member", start=10, process="job/2"),
@@ -41,8 +42,23 @@ class Story:
             self.journal.append(record("exited", 14.5, status=-9 if member == 2 else 0, **process))
         usage = {"sanitized": False, "kib": 8000, "descriptors": 27, "threads": 5, "pages": 3}
         self.journal += [record("memory", time, node="n0", **usage) for time in range(8)]
+        self.tell_voters()
         self.tell_events()
         self.tell_histories()
+
+    def store(self, time, index, ids):
+        """Each of these voters stores the list of them."""
+        voters = {"position": [2, index], "voters": list(ids.items()), "standbys": []}
+        for node, id in ids.items():
+            self.journal.append(
+                record("stored", time, node=node, id=id, cluster=7, term=2, voted_for=10, **voters)
+            )
+
+    def tell_voters(self):
+        self.store(0, 1, {"n0": 10, "n1": 11, "n2": 12})
+        self.journal.append(record("wiped", 1, node="n2", role="voter"))
+        self.store(4, 2, {"n0": 10, "n1": 11})
+        self.store(5, 4, {"n0": 10, "n1": 11, "n2": 22})
 
     def event(self, kind, time, epoch, member=None, **fields):
         if member is not None:

@@ -56,6 +56,16 @@ def links_of(node, others=ALL_NODES, percent=100):
     return {"links": [[node, other] for other in others if other != node], "percent": percent}
 
 
+def voters_become(**ids):
+    return lambda story: story.store(6, 5, ids)
+
+
+def cut_from_the_lone_voter(story):
+    node_lost_in("partition", **links_of("n0"))(story)
+    story.store(9, 5, {"n0": 10})
+    story.store(12, 9, {"n0": 10, "n1": 11, "n2": 22})
+
+
 def fails_with_holders(story):
     story.events[3:] = []
     story.event("failed", 14, 3, detail="no member that holds the state is left")
@@ -111,6 +121,15 @@ DOCTORED = [
     ("no stuck job", "status -6", noted("daemon_crashed", 12, node="n1", status=-6)),
     ("no stuck job", "did not reach its end", journal({"kind": "nothing"}, kind="finished")),
     ("no needless failure", "with holders ['job/0'", fails_with_holders),
+    ("one cluster", "second cluster", journal({"cluster": 8}, id=22)),
+    ("one cluster", "both led", noted("elected", 6, node="n1", term=2)),
+    ("no forgotten vote", "old id", journal({"id": 12}, id=22)),
+    ("no forgotten vote", "never added", journal({"id": 23}, id=22)),
+    ("no forgotten vote", "forgot", journal({"voted_for": 11}, id=11, time=5)),
+    ("no forgotten vote", "forgot", journal({"term": 1}, id=11, time=5)),
+    ("voters at full strength", "['n0', 'n1'] had", voters_become(n0=10, n1=11)),
+    ("voters at full strength", "['n0', 'n1'] had", journal({"id": 23}, id=22)),
+    ("voters at full strength", "['n0', 'n1'] had", journal({"voters": []}, id=22)),
     ("no growth", "kib", grown("kib", 1000)),
     ("no growth", "descriptors", grown("descriptors", 5)),
 ]
@@ -121,6 +140,8 @@ STILL_CORRECT = [
     node_lost_in("kill_daemon", node="n3", start=9),
     node_lost_in("partition", **links_of("n3")),
     node_lost_in("cut_link", **links_of("n3", ["n0"])),
+    cut_from_the_lone_voter,
+    voters_become(n0=10, n1=11, n3=13),
 ]
 
 

@@ -5,11 +5,14 @@ import re
 import shutil
 
 from harness import namespaces
-from harness.cluster import Cluster
+from harness.cluster import PORT, Cluster
 from harness.processes import BIN, Process, clean_environment
+from stored_logs import StoredLog
 
 # Seconds. Every storm is well within the rebuild timeout, after which members would rightly give up.
 LIMITS = {"silence_timeout": 1, "restart_grace": 2, "stall_timeout": 2, "rebuild_timeout": 15}
+REPLACE_AFTER = 3  # seconds
+VOTERS = 3
 FILTER = """flush ruleset
 add table bridge chaos
 add chain bridge chaos links { type filter hook forward priority 0; }
@@ -26,12 +29,18 @@ class Testbed:
         self.lab = lab
         self.journal = journal
         settings = {name: f"{LIMITS[name]}s" for name in ("silence_timeout", "restart_grace")}
-        self.cluster = Cluster(lab, settings, program=program)
-        self.nodes = self.cluster.nodes
-        self.voters = self.cluster.founders
-        # A restart would hide a leak, so these two are only ever paused and cut off.
-        self.lasting = [self.voters[0], self.cluster.witness]
-        self.coordinator = self.voters[0]
+        settings["replace_voters_after"] = f"{REPLACE_AFTER}s"
+        self.cluster = Cluster(lab, settings, VOTERS, program=program, all_listen_at=f"0.0.0.0:{PORT}")
+        self.nodes, witness = self.cluster.nodes, self.cluster.witness
+        # One daemon keeps no log, as most in a shared cluster. It would rightly grow if it became a voter.
+        witness.stop_daemon()
+        witness.listens = False
+        witness.start()
+        self.logs = {node: StoredLog(node, journal) for node in self.nodes if node.listens}
+        # A restart would hide a leak, so these two are only ever paused and cut off. The first is an initial
+        # voter, and only while one of those runs is it promised that no second cluster is founded.
+        self.lasting = [self.cluster.founders[1], witness]
+        self.coordinator = self.nodes[0]
         self.filters = []
         self.log_offsets = {}
         self.events_since = []
@@ -53,7 +62,7 @@ class Testbed:
         return self.lab.adopt(Process([BIN / program, *words], log, env, preexec_fn=node.host.enter))
 
     def watch_elections(self):
-        for node in self.voters:
+        for node in self.logs:
             path = node.daemon.log_path
             with path.open("rb") as log:
                 log.seek(self.log_offsets.get(path, 0))
@@ -62,6 +71,37 @@ class Testbed:
             for term in re.findall(rb"now the coordinator, in term (\d+)", lines):
                 self.coordinator = node
                 self.journal.write("elected", node=node.name, term=int(term))
+
+    def watch_logs(self):
+        for log in self.logs.values():
+            log.follow()
+
+    def voters(self):
+        """By the latest list that any node has stored."""
+        latest = max((log.state for log in self.logs.values()), key=lambda state: state["position"])
+        return [node for node in self.nodes if node.name in dict(latest["voters"])]
+
+    def has_all_voters(self):
+        """Each has stored the same list, with the id that it has now."""
+        self.watch_logs()
+        states = {node.name: self.logs[node].state for node in self.voters()}
+        ids = {name: state["id"] for name, state in states.items()}
+        return len(ids) == VOTERS and all(
+            dict(state["voters"]) == ids and not state["standbys"] for state in states.values()
+        )
+
+    def wipe(self, node):
+        """Its daemon must have ended."""
+        self.watch_logs()
+        role = (
+            "coordinator" if node is self.coordinator else "voter" if node in self.voters() else "candidate"
+        )
+        shutil.rmtree(node.state_dir)
+        self.journal.write("wiped", node=node.name, role=role)
+
+    def close(self):
+        for log in self.logs.values():
+            log.close()
 
     def find_crashes(self):
         """Only while no fault is under way."""

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from . import blame, commits, growth, progress, views
+from . import blame, commits, growth, progress, views, voters
 from .records import Run
 
 GROUP_RULES = {
@@ -25,6 +25,9 @@ GROUP_RULES = {
 RUN_RULES = {
     "one history": views.one_event_log,
     "no stuck job": progress.run_completes,
+    "one cluster": voters.one_cluster,
+    "no forgotten vote": voters.no_forgotten_vote,
+    "voters at full strength": voters.full_strength,
     "no growth": growth.no_growth,
 }
 
@@ -65,6 +68,8 @@ def check(folder):
         f"checked: {describe(counts)}",
         f"departures: {describe(departures)}",
         f"elections won: {describe(Counter(election['node'] for election in run.of('elected')))}",
+        voters.summary(run),
+        f"logs lost: {describe(voters.count_wipes(run))}",
         f"CPU starvation: {len(run.starvation)} spells, the longest {longest:.2f} s",
         *growth.summary(run),
     ]

@@ -1,8 +1,10 @@
 """Promise 5, and that whoever had to go was the victim of a fault: its own, long enough, and recent."""
 
 from .records import DEPARTURES, INTERRUPTED, OK, clock
+from .voters import in_office
 
-DAEMON_DOWN = ("stop_daemon", "kill_daemon", "crash_node")
+NODE_DOWN = ("crash_node", "wipe_node")
+DAEMON_DOWN = ("stop_daemon", "kill_daemon", *NODE_DOWN)
 LIMIT_NAMES = {
     "silent": ("silence_timeout", "restart_grace"),
     "node_lost": ("silence_timeout", "restart_grace"),
@@ -53,15 +55,17 @@ def coordinators(run, start, end):
     return {*before[-1:], *(election["node"] for election in elections if start < election["time"] <= end)}
 
 
-def cuts_off(fault, node, leaders):
+def cuts_off(run, fault, node, leaders):
     """A coordinator that loses all its links is itself the one cut off, and may blame nobody else."""
     if fault["percent"] < SEVERE_LOSS:
         return False
     links = {frozenset(link) for link in fault["links"]}
     if fault["fault"] in ("cut_link", "lose_packets"):
         return any({node, leader} in links or (node == leader and is_hub(node, links)) for leader in leaders)
-    voters_lost = sum({node, voter} in links for voter in ("n0", "n1", "n2"))
-    return voters_lost >= 2
+    return any(
+        2 * sum({node, voter} in links for voter in voters) > len(voters)
+        for voters in in_office(run, fault["start"], fault["time"])
+    )
 
 
 def is_hub(node, links):
@@ -80,8 +84,8 @@ def harm_time(run, fault, rule, process, leaders, limit):
         return PAUSE_SHARE * limits["silence_timeout"]
     if rule == "node_lost" and hits_its_node and kind in DAEMON_DOWN:
         # Members that went with their daemon may show as errors, which end its grace.
-        return RESTART_SHARE * limits[limit if kind == "crash_node" else "restart_grace"]
-    if rule == "node_lost" and "links" in fault and cuts_off(fault, process.node, leaders):
+        return RESTART_SHARE * limits[limit if kind in NODE_DOWN else "restart_grace"]
+    if rule == "node_lost" and "links" in fault and cuts_off(run, fault, process.node, leaders):
         return LINK_SHARE * limits["silence_timeout"]
     return None
 
