@@ -56,6 +56,16 @@ def links_of(node, others=ALL_NODES, percent=100):
     return {"links": [[node, other] for other in others if other != node], "percent": percent}
 
 
+def restart_beside(fault, **fields):
+    """Member 2's daemon is down for less than its grace, while something happens to member 1."""
+
+    def doctor(story):
+        node_lost_in("kill_daemon", node="n3")(story)
+        story.journal.append(record("fault", 11.5, fault=fault, start=10, **fields))
+
+    return doctor
+
+
 def voters_become(**ids):
     return lambda story: story.store(6, 5, ids)
 
@@ -110,6 +120,8 @@ DOCTORED = [
     ("no healthy member excluded", "as node_lost", node_lost_in("partition", **links_of("n0"))),
     ("no healthy member excluded", "as node_lost", node_lost_in("cut_link", **links_of("n3", ["n1"]))),
     ("no healthy member excluded", "node_lost", node_lost_in("lose_packets", **links_of("n3", percent=5))),
+    ("no healthy member excluded", "as node_lost", restart_beside("kill_member", process="job/1")),
+    ("no healthy member excluded", "as node_lost", restart_beside("crash_node", node="n1", processes=[])),
     ("no unexplained end", "got REGROUP_FAILED", added(0, "call", 13.5, result="REGROUP_FAILED")),
     ("no unexplained end", "got REGROUP_EXCLUDED", added(0, "call", 13.5, result="REGROUP_EXCLUDED")),
     ("no unexplained end", "status -11", journal({"status": -11}, kind="exited")),
@@ -140,6 +152,7 @@ STILL_CORRECT = [
     node_lost_in("kill_daemon", node="n3", start=9),
     node_lost_in("partition", **links_of("n3")),
     node_lost_in("cut_link", **links_of("n3", ["n0"])),
+    restart_beside("wipe_node", node="n1", processes=["job/1"]),
     cut_from_the_lone_voter,
     voters_become(n0=10, n1=11, n3=13),
 ]

@@ -3,8 +3,7 @@
 from .records import DEPARTURES, INTERRUPTED, OK, clock
 from .voters import in_office
 
-NODE_DOWN = ("crash_node", "wipe_node")
-DAEMON_DOWN = ("stop_daemon", "kill_daemon", *NODE_DOWN)
+DAEMON_DOWN = ("stop_daemon", "kill_daemon", "crash_node", "wipe_node")
 LIMIT_NAMES = {
     "silent": ("silence_timeout", "restart_grace"),
     "node_lost": ("silence_timeout", "restart_grace"),
@@ -72,7 +71,23 @@ def is_hub(node, links):
     return all(node in link for link in links)
 
 
-def harm_time(run, fault, rule, process, leaders, limit):
+def touches(fault, node):
+    is_on_daemon = fault["fault"] in (*DAEMON_DOWN, "pause_daemon") and fault["node"] == node
+    return is_on_daemon or any(node in link for link in fault.get("links", ()))
+
+
+def due_grace(run, group, event):
+    """A death that no daemon could report shows only as errors. Those end the grace of each daemon of the
+    group that is down, since they do not tell whose members are gone: see docs/reference/failures.md."""
+    for member in group.views.get(event["epoch"] - 1, ()):
+        process = group.members[member]
+        for kill in kills(run, process):
+            if any(touches(f, process.node) and overlap(f, kill["start"], event["time"]) for f in run.faults):
+                return run.limits[event.get("limit", "restart_grace")]
+    return run.limits["restart_grace"]
+
+
+def harm_time(run, fault, rule, process, leaders, grace):
     """The seconds for which this fault must last to explain that rule, or None if it never does."""
     kind, limits = fault["fault"], run.limits
     hits_it, hits_its_node = fault.get("process") == process.name, fault.get("node") == process.node
@@ -83,8 +98,7 @@ def harm_time(run, fault, rule, process, leaders, limit):
     if rule == "node_lost" and hits_its_node and kind == "pause_daemon":
         return PAUSE_SHARE * limits["silence_timeout"]
     if rule == "node_lost" and hits_its_node and kind in DAEMON_DOWN:
-        # Members that went with their daemon may show as errors, which end its grace.
-        return RESTART_SHARE * limits[limit if kind in NODE_DOWN else "restart_grace"]
+        return RESTART_SHARE * grace
     if rule == "node_lost" and "links" in fault and cuts_off(run, fault, process.node, leaders):
         return LINK_SHARE * limits["silence_timeout"]
     return None
@@ -102,14 +116,15 @@ def redial_delay(run, fault, leaders):
     return 0
 
 
-def weight_of_faults(run, process, event, with_starvation):
+def weight_of_faults(run, group, process, event, with_starvation):
     """1 or more if, together, the faults on this member or its node explain that a time limit ran out."""
     end = event["time"]
     start = end - event.get("limit_ms", 0) / 1000 - AFTERMATH
     leaders, weight = coordinators(run, start, end), 0
+    grace = due_grace(run, group, event)
     for fault in run.faults:
         lasted = overlap(fault, start, end)
-        if lasted and (needed := harm_time(run, fault, event["rule"], process, leaders, event.get("limit"))):
+        if lasted and (needed := harm_time(run, fault, event["rule"], process, leaders, grace)):
             weight += (lasted + redial_delay(run, fault, leaders)) / needed
     if with_starvation:
         longest = max((overlap(spell, start, end) for spell in run.starvation), default=0)
@@ -160,7 +175,7 @@ def is_explained(run, group, event, with_starvation):
         return had_a_bad_link(run, process, event["time"])
     if rule in ("left", "ended"):
         return has_finished(run, group, event["time"])
-    return weight_of_faults(run, process, event, with_starvation) >= 1
+    return weight_of_faults(run, group, process, event, with_starvation) >= 1
 
 
 def has_finished(run, group, time):
