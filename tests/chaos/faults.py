@@ -143,7 +143,7 @@ def keep_down(scene, fault, node, seconds, how=signal.SIGKILL, with_members=True
         node.daemon.close()
         if fault == "wipe_node":
             scene.testbed.wipe(node)
-        node.start()
+        scene.testbed.start_again(node)
 
 
 def stop_daemon(scene, random):

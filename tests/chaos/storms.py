@@ -3,13 +3,11 @@
 import contextlib
 import itertools
 import os
-import sys
 import time
 from random import Random
 
 import faults
 import memory
-import starvation
 from harness.lab import Lab
 from harness.processes import PATIENCE
 from jobs import Launcher
@@ -125,7 +123,7 @@ def run_in(lab, seed, count, kinds, program, report):
     journal.write("run", seed=seed, limits=LIMITS, voters=VOTERS, history_is_full=is_full)
     if is_full:
         memory.fill_history(testbed)
-    lab.spawn([sys.executable, "-B", starvation.__file__, lab.folder])
+    testbed.watch_starvation()
     launcher = Launcher(testbed, kinds)
     weather = Weather(testbed, launcher)
     try:

@@ -189,6 +189,13 @@ def test_an_exclusion_that_only_starvation_explains_is_counted(tmp_path):
     assert "1 exclusions that only CPU starvation explains" in "".join(verdict.summary)
 
 
+@pytest.mark.parametrize(("node", "is_explained"), [("n3", True), ("n1", False)])
+def test_a_daemon_that_waited_for_a_core_explains_only_the_loss_of_its_own_node(tmp_path, node, is_explained):
+    verdict = judge(tmp_path, node_lost_in("drain_node", node="n1"), noted("queued", 11, start=10, node=node))
+    assert (verdict.violations == []) == is_explained
+    assert verdict.counts["exclusions that only CPU starvation explains"] == is_explained
+
+
 @pytest.mark.parametrize(
     ("views", "drained", "is_explained"), [([], "n1", True), ([], "n2", False), ([{}], "n1", False)]
 )

@@ -3,7 +3,9 @@
 import json
 import re
 import shutil
+import sys
 
+import starvation
 from harness import namespaces
 from harness.cluster import PORT, Cluster
 from harness.processes import BIN, Process, clean_environment
@@ -44,6 +46,15 @@ class Testbed:
         self.filters = []
         self.log_offsets = {}
         self.events_since = []
+        self.starvation = None
+
+    def watch_starvation(self):
+        self.starvation = self.lab.spawn([sys.executable, "-B", starvation.__file__, self.lab.folder])
+        self.starvation.send(*(f"{node.name} {node.daemon.pid}" for node in self.nodes))
+
+    def start_again(self, node):
+        node.start()
+        self.starvation.send(f"{node.name} {node.daemon.pid}")
 
     def set_filters(self, filters):
         """Each is (links, percent): so much of the traffic is dropped on each (sender, receiver)."""

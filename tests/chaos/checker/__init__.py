@@ -62,7 +62,8 @@ def check(folder):
         counts["groups that lost their state"] += bool(group.failure)
         counts["exclusions that only CPU starvation explains"] += blame.count_starved_out(run, group)
         departures.update(event["rule"] for event in group.departures.values())
-    longest = max((spell["time"] - spell["start"] for spell in run.starvation), default=0)
+    spells = run.starvation + run.of("queued")
+    longest = max((spell["time"] - spell["start"] for spell in spells), default=0)
     summary = [
         f"faults: {describe(Counter(fault['fault'] for fault in run.faults))}",
         f"checked: {describe(counts)}",
@@ -70,7 +71,7 @@ def check(folder):
         f"elections won: {describe(Counter(election['node'] for election in run.of('elected')))}",
         voters.summary(run),
         f"logs lost: {describe(voters.count_wipes(run))}",
-        f"CPU starvation: {len(run.starvation)} spells, the longest {longest:.2f} s",
+        f"CPU starvation: {len(spells)} spells, the longest {longest:.2f} s",
         *growth.summary(run),
     ]
     return Verdict(violations, summary, counts)

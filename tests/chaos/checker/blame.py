@@ -127,7 +127,8 @@ def weight_of_faults(run, group, process, event, with_starvation):
         if lasted and (needed := harm_time(run, fault, event["rule"], process, leaders, grace)):
             weight += (lasted + redial_delay(run, fault, leaders)) / needed
     if with_starvation:
-        longest = max((overlap(spell, start, end) for spell in run.starvation), default=0)
+        own = [s for s in run.of("queued") if event["rule"] == "node_lost" and s["node"] == process.node]
+        longest = max((overlap(spell, start, end) for spell in run.starvation + own), default=0)
         weight += longest / (PAUSE_SHARE * event.get("limit_ms", float("inf")) / 1000)
     return weight
 
