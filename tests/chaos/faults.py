@@ -130,7 +130,7 @@ def keep_down(scene, fault, node, seconds, how=signal.SIGKILL, with_members=True
     if not node:
         return
     victims = [member for member in scene.launcher.living() if with_members and member.node is node]
-    names = [member.name for member in victims]
+    names, role = [member.name for member in victims], scene.testbed.role(node)
     with holding(scene.busy_daemons, node), recorded(scene, fault, node=node.name, processes=names):
         node.daemon.popen.send_signal(how)
         for member in victims:
@@ -142,7 +142,7 @@ def keep_down(scene, fault, node, seconds, how=signal.SIGKILL, with_members=True
         scene.testbed.watch_elections()
         node.daemon.close()
         if fault == "wipe_node":
-            scene.testbed.wipe(node)
+            scene.testbed.wipe(node, role)
         scene.testbed.start_again(node)
 
 

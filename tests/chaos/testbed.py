@@ -101,12 +101,14 @@ class Testbed:
             dict(state["voters"]) == ids and not state["standbys"] for state in states.values()
         )
 
-    def wipe(self, node):
-        """Its daemon must have ended."""
+    def role(self, node):
+        if node is self.coordinator:
+            return "coordinator"
+        return "voter" if node in self.voters() else "candidate"
+
+    def wipe(self, node, role):
+        """Its daemon has ended, in that role."""
         self.watch_logs()
-        role = (
-            "coordinator" if node is self.coordinator else "voter" if node in self.voters() else "candidate"
-        )
         shutil.rmtree(node.state_dir)
         self.journal.write("wiped", node=node.name, role=role)
 
