@@ -56,6 +56,26 @@ def links_of(node, others=ALL_NODES, percent=100):
     return {"links": [[node, other] for other in others if other != node], "percent": percent}
 
 
+def restart_beside(fault, **fields):
+    """Member 2's daemon is down for less than its grace, while something happens to member 1."""
+
+    def doctor(story):
+        node_lost_in("kill_daemon", node="n3")(story)
+        story.journal.append(record("fault", 11.5, fault=fault, start=10, **fields))
+
+    return doctor
+
+
+def voters_become(**ids):
+    return lambda story: story.store(6, 5, ids)
+
+
+def cut_from_the_lone_voter(story):
+    node_lost_in("partition", **links_of("n0"))(story)
+    story.store(9, 5, {"n0": 10})
+    story.store(12, 9, {"n0": 10, "n1": 11, "n2": 22})
+
+
 def fails_with_holders(story):
     story.events[3:] = []
     story.event("failed", 14, 3, detail="no member that holds the state is left")
@@ -100,6 +120,8 @@ DOCTORED = [
     ("no healthy member excluded", "as node_lost", node_lost_in("partition", **links_of("n0"))),
     ("no healthy member excluded", "as node_lost", node_lost_in("cut_link", **links_of("n3", ["n1"]))),
     ("no healthy member excluded", "node_lost", node_lost_in("lose_packets", **links_of("n3", percent=5))),
+    ("no healthy member excluded", "as node_lost", restart_beside("kill_member", process="job/1")),
+    ("no healthy member excluded", "as node_lost", restart_beside("crash_node", node="n1", processes=[])),
     ("no unexplained end", "got REGROUP_FAILED", added(0, "call", 13.5, result="REGROUP_FAILED")),
     ("no unexplained end", "got REGROUP_EXCLUDED", added(0, "call", 13.5, result="REGROUP_EXCLUDED")),
     ("no unexplained end", "status -11", journal({"status": -11}, kind="exited")),
@@ -111,6 +133,15 @@ DOCTORED = [
     ("no stuck job", "status -6", noted("daemon_crashed", 12, node="n1", status=-6)),
     ("no stuck job", "did not reach its end", journal({"kind": "nothing"}, kind="finished")),
     ("no needless failure", "with holders ['job/0'", fails_with_holders),
+    ("one cluster", "second cluster", journal({"cluster": 8}, id=22)),
+    ("one cluster", "both led", noted("elected", 6, node="n1", term=2)),
+    ("no forgotten vote", "old id", journal({"id": 12}, id=22)),
+    ("no forgotten vote", "never added", journal({"id": 23}, id=22)),
+    ("no forgotten vote", "forgot", journal({"voted_for": 11}, id=11, time=5)),
+    ("no forgotten vote", "forgot", journal({"term": 1}, id=11, time=5)),
+    ("voters at full strength", "['n0', 'n1'] had", voters_become(n0=10, n1=11)),
+    ("voters at full strength", "['n0', 'n1'] had", journal({"id": 23}, id=22)),
+    ("voters at full strength", "['n0', 'n1'] had", journal({"voters": []}, id=22)),
     ("no growth", "kib", grown("kib", 1000)),
     ("no growth", "descriptors", grown("descriptors", 5)),
 ]
@@ -121,6 +152,9 @@ STILL_CORRECT = [
     node_lost_in("kill_daemon", node="n3", start=9),
     node_lost_in("partition", **links_of("n3")),
     node_lost_in("cut_link", **links_of("n3", ["n0"])),
+    restart_beside("wipe_node", node="n1", processes=["job/1"]),
+    cut_from_the_lone_voter,
+    voters_become(n0=10, n1=11, n3=13),
 ]
 
 
@@ -153,6 +187,13 @@ def test_an_exclusion_that_only_starvation_explains_is_counted(tmp_path):
     verdict = judge(tmp_path, journal({"process": "job/1"}, kind="fault"), noted("starved", 11, start=10))
     assert verdict.violations == []
     assert "1 exclusions that only CPU starvation explains" in "".join(verdict.summary)
+
+
+@pytest.mark.parametrize(("node", "is_explained"), [("n3", True), ("n1", False)])
+def test_a_daemon_that_waited_for_a_core_explains_only_the_loss_of_its_own_node(tmp_path, node, is_explained):
+    verdict = judge(tmp_path, node_lost_in("drain_node", node="n1"), noted("queued", 11, start=10, node=node))
+    assert (verdict.violations == []) == is_explained
+    assert verdict.counts["exclusions that only CPU starvation explains"] == is_explained
 
 
 @pytest.mark.parametrize(

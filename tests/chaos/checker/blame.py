@@ -1,8 +1,9 @@
 """Promise 5, and that whoever had to go was the victim of a fault: its own, long enough, and recent."""
 
 from .records import DEPARTURES, INTERRUPTED, OK, clock
+from .voters import in_office
 
-DAEMON_DOWN = ("stop_daemon", "kill_daemon", "crash_node")
+DAEMON_DOWN = ("stop_daemon", "kill_daemon", "crash_node", "wipe_node")
 LIMIT_NAMES = {
     "silent": ("silence_timeout", "restart_grace"),
     "node_lost": ("silence_timeout", "restart_grace"),
@@ -53,22 +54,40 @@ def coordinators(run, start, end):
     return {*before[-1:], *(election["node"] for election in elections if start < election["time"] <= end)}
 
 
-def cuts_off(fault, node, leaders):
+def cuts_off(run, fault, node, leaders):
     """A coordinator that loses all its links is itself the one cut off, and may blame nobody else."""
     if fault["percent"] < SEVERE_LOSS:
         return False
     links = {frozenset(link) for link in fault["links"]}
     if fault["fault"] in ("cut_link", "lose_packets"):
         return any({node, leader} in links or (node == leader and is_hub(node, links)) for leader in leaders)
-    voters_lost = sum({node, voter} in links for voter in ("n0", "n1", "n2"))
-    return voters_lost >= 2
+    return any(
+        2 * sum({node, voter} in links for voter in voters) > len(voters)
+        for voters in in_office(run, fault["start"], fault["time"])
+    )
 
 
 def is_hub(node, links):
     return all(node in link for link in links)
 
 
-def harm_time(run, fault, rule, process, leaders, limit):
+def touches(fault, node):
+    is_on_daemon = fault["fault"] in (*DAEMON_DOWN, "pause_daemon") and fault["node"] == node
+    return is_on_daemon or any(node in link for link in fault.get("links", ()))
+
+
+def due_grace(run, group, event):
+    """A death that no daemon could report shows only as errors. Those end the grace of each daemon of the
+    group that is down, since they do not tell whose members are gone: see docs/reference/failures.md."""
+    for member in group.views.get(event["epoch"] - 1, ()):
+        process = group.members[member]
+        for kill in kills(run, process):
+            if any(touches(f, process.node) and overlap(f, kill["start"], event["time"]) for f in run.faults):
+                return run.limits[event.get("limit", "restart_grace")]
+    return run.limits["restart_grace"]
+
+
+def harm_time(run, fault, rule, process, leaders, grace):
     """The seconds for which this fault must last to explain that rule, or None if it never does."""
     kind, limits = fault["fault"], run.limits
     hits_it, hits_its_node = fault.get("process") == process.name, fault.get("node") == process.node
@@ -79,9 +98,8 @@ def harm_time(run, fault, rule, process, leaders, limit):
     if rule == "node_lost" and hits_its_node and kind == "pause_daemon":
         return PAUSE_SHARE * limits["silence_timeout"]
     if rule == "node_lost" and hits_its_node and kind in DAEMON_DOWN:
-        # Members that went with their daemon may show as errors, which end its grace.
-        return RESTART_SHARE * limits[limit if kind == "crash_node" else "restart_grace"]
-    if rule == "node_lost" and "links" in fault and cuts_off(fault, process.node, leaders):
+        return RESTART_SHARE * grace
+    if rule == "node_lost" and "links" in fault and cuts_off(run, fault, process.node, leaders):
         return LINK_SHARE * limits["silence_timeout"]
     return None
 
@@ -98,17 +116,19 @@ def redial_delay(run, fault, leaders):
     return 0
 
 
-def weight_of_faults(run, process, event, with_starvation):
+def weight_of_faults(run, group, process, event, with_starvation):
     """1 or more if, together, the faults on this member or its node explain that a time limit ran out."""
     end = event["time"]
     start = end - event.get("limit_ms", 0) / 1000 - AFTERMATH
     leaders, weight = coordinators(run, start, end), 0
+    grace = due_grace(run, group, event)
     for fault in run.faults:
         lasted = overlap(fault, start, end)
-        if lasted and (needed := harm_time(run, fault, event["rule"], process, leaders, event.get("limit"))):
+        if lasted and (needed := harm_time(run, fault, event["rule"], process, leaders, grace)):
             weight += (lasted + redial_delay(run, fault, leaders)) / needed
     if with_starvation:
-        longest = max((overlap(spell, start, end) for spell in run.starvation), default=0)
+        own = [s for s in run.of("queued") if event["rule"] == "node_lost" and s["node"] == process.node]
+        longest = max((overlap(spell, start, end) for spell in run.starvation + own), default=0)
         weight += longest / (PAUSE_SHARE * event.get("limit_ms", float("inf")) / 1000)
     return weight
 
@@ -156,7 +176,7 @@ def is_explained(run, group, event, with_starvation):
         return had_a_bad_link(run, process, event["time"])
     if rule in ("left", "ended"):
         return has_finished(run, group, event["time"])
-    return weight_of_faults(run, process, event, with_starvation) >= 1
+    return weight_of_faults(run, group, process, event, with_starvation) >= 1
 
 
 def has_finished(run, group, time):
