@@ -10,6 +10,7 @@ target_link_libraries(daemon_io PUBLIC daemon_core PkgConfig::UV OpenSSL::SSL Th
 pkg_check_modules(INIH REQUIRED IMPORTED_TARGET GLOBAL inih)
 pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET GLOBAL libmicrohttpd>=0.9.71)
 target_link_libraries(daemon_io PRIVATE PkgConfig::INIH PkgConfig::MICROHTTPD)
+target_link_libraries(daemon_io PRIVATE rt) # for timer_create before glibc 2.34
 
 add_executable(regroupd main.c)
 target_link_libraries(regroupd PRIVATE daemon_io)

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -39,7 +40,7 @@ static bool start_interrupts(timer_t *timer)
     sigaddset(&interrupt, SIGRTMIN);
     pthread_sigmask(SIG_UNBLOCK, &interrupt, NULL);
     struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGRTMIN};
-    event.sigev_notify_thread_id = gettid();
+    event.sigev_notify_thread_id = (pid_t)syscall(SYS_gettid); /* gettid needs glibc 2.30 */
     if (timer_create(CLOCK_MONOTONIC, &event, timer) != 0)
         return false;
     struct itimerspec period = {.it_interval.tv_nsec = INTERRUPT_NS, .it_value.tv_nsec = INTERRUPT_NS};
