@@ -16,13 +16,8 @@ set_property(TARGET regroupd regroup_cli regroup PROPERTY BUILD_WITH_INSTALL_RPA
 install(FILES README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC FILES_MATCHING PATTERN *.md PATTERN *.svg PATTERN man EXCLUDE)
 
-# libraft is linked into regroupd, so no package may go without its notice.
-get_target_property(raft_include raft INTERFACE_INCLUDE_DIRECTORIES)
-find_file(RAFT_NOTICE NAMES copyright LICENSE PATHS ${raft_include}/.. NO_DEFAULT_PATH
-  PATH_SUFFIXES share/doc/libraft-dev DOC "libraft's licence notice, for the packages")
-foreach(component debian bundled)
-  install(FILES ${RAFT_NOTICE} DESTINATION ${licences_dir} RENAME libraft COMPONENT ${component} EXCLUDE_FROM_ALL)
-endforeach()
+# libraft is linked into regroupd, so no install may go without its notice.
+install(FILES ${RAFT_NOTICE} DESTINATION ${licences_dir} RENAME libraft)
 
 install(DIRECTORY deploy/systemd/ DESTINATION lib/systemd/system COMPONENT debian EXCLUDE_FROM_ALL)
 install(CODE [[

@@ -1,5 +1,5 @@
 # pip builds with no deploy/bootstrap before it. So this runs ahead of project(): it names all the missing
-# packages at once, and fetches libraft.
+# packages at once.
 function(regroup_check_packages)
   set(missing)
   foreach(pair cc=gcc pkg-config=pkg-config protoc-c=protobuf-c-compiler)
@@ -31,11 +31,3 @@ function(regroup_check_packages)
 endfunction()
 
 regroup_check_packages()
-
-# With no apt-get, raft.cmake looks for a copy and says how to get one.
-find_program(APT_GET apt-get)
-if(APT_GET AND NOT REGROUP_RAFT_ROOT AND "$ENV{REGROUP_RAFT_ROOT}" STREQUAL ""
-   AND NOT EXISTS ${CMAKE_SOURCE_DIR}/build/libraft/lib/libraft.a)
-  set(REGROUP_RAFT_ROOT ${CMAKE_BINARY_DIR}/libraft CACHE PATH "Folder with include/raft.h and lib/libraft.a" FORCE)
-  execute_process(COMMAND ${CMAKE_SOURCE_DIR}/deploy/get-libraft ${REGROUP_RAFT_ROOT} COMMAND_ERROR_IS_FATAL ANY)
-endif()

@@ -30,7 +30,6 @@ build_packages=(gcc g++ libc6-dev make cmake ninja-build pkg-config libuv1-dev l
 # compile FOLDER [CMAKE OPTION]...
 compile() {
     say "Building ${1#"$PWD"/}"
-    [[ -n ${REGROUP_RAFT_ROOT:-} ]] || deploy/get-libraft "$build/libraft" >/dev/null
     local generator=(-G Ninja)
     [[ -e $1/CMakeCache.txt ]] && generator=()
     cmake -S . -B "$1" "${generator[@]}" --log-level=WARNING "${@:2}" >/dev/null
