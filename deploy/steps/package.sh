@@ -20,25 +20,39 @@ make_wheel_for_tests() {
     make_wheel "$(pip_source)" "$build/wheel"
 }
 
+can_make_portable_wheel() { command -v micromamba >/dev/null && [[ $(uname -m) == x86_64 ]]; }
+
 make_packages() {
     say "Packaging"
     rm -rf "$build/packages"
     (umask 022 && cpack --config "$build/CPackConfig.cmake" -B "$build/packages" >/dev/null)
     rm -r "$build/packages/_CPack_Packages"
-    make_venv
-    make_wheel "$PWD" "$build/packages"
+    if can_make_portable_wheel; then
+        install_packages jq
+        deploy/portable-wheel "$build/portable" "$build/packages"
+    else
+        echo "A manylinux wheel needs micromamba and x86-64. This one will need the glibc of this machine."
+        make_venv
+        make_wheel "$PWD" "$build/packages"
+    fi
     ls "$build"/packages/*
 }
 
 test_packages() {
     ((EUID == 0)) || { echo "test-packages needs root, to boot systemd in namespaces" >&2; return 1; }
+    can_make_portable_wheel || { echo "test-packages needs micromamba and x86-64, for the wheel" >&2; return 1; }
     build_for_tests "${packaging_packages[@]}" debootstrap
     make_packages
     say "Making a Debian to boot, in build/guest"
     tests/packages/make-guest "$build/guest"
+    say "Making a root with glibc 2.28, in build/old-root"
+    tests/packages/old-root make "$build/old-root"
     say "Testing"
     REGROUP_BUILD=$build "$venv/bin/python" -B -m pytest tests/packages
     get_torch
-    say "Testing an install from $(pip_source)"
-    REGROUP_TEST_PIP_SOURCE=$(pip_source) python_tests "$torch" tests/python/test_wheel.py
+    local source
+    for source in "$build"/packages/*.whl "$(pip_source)"; do
+        say "Testing an install from $source"
+        REGROUP_TEST_PIP_SOURCE=$source python_tests "$torch" tests/python/test_wheel.py
+    done
 }

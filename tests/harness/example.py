@@ -25,6 +25,26 @@ int usleep(useconds_t us)
     return 0;
 }
 """
+# The same for a wheel, with nothing to compile.
+PYTHON_SCRIPT = """import array, os, signal, sys
+import regroup
+
+member = os.environ["REGROUP_MEMBER"]
+weights = array.array("d", [0])
+
+def gradient(view):
+    if group.steps == 5 and os.environ.get("VICTIM") == member:
+        signal.raise_signal(signal.SIGKILL)
+    total = array.array("d", [sum(view.share(12)) * (group.steps + 1)])
+    regroup.tcp.allreduce(view, total)
+    return total[0]
+
+with regroup.join() as group:
+    group.protect(weights)
+    while group.steps < int(sys.argv[1]):
+        weights[0] += group.run(gradient)
+    print(f"member {member}: step {group.steps}, weights {weights[0]:.0f}")
+"""
 SOURCES = "train_tcp.c fuse.c $(pkg-config --cflags regroup) -Wall -Wextra -Wpedantic -Werror"
 SOURCES += " -Wno-unused-parameter -o train"
 LIBRARY = "$(pkg-config --libs regroup) -Wl,-rpath,$(pkg-config --variable=libdir regroup)"
@@ -36,6 +56,11 @@ def write_sources(folder, target="regroup"):
         (folder / name).write_text((EXAMPLES / name).read_text())
     (folder / "fuse.c").write_text(FUSE)
     (folder / "CMakeLists.txt").write_text(PROJECT.format(target))
+
+
+def write_python_script(folder, python):
+    (folder / "train").write_text(f"#!{python}\n{PYTHON_SCRIPT}")
+    (folder / "train").chmod(0o755)
 
 
 def check_that_it_survives_a_kill(shell, run):

@@ -10,9 +10,11 @@ import signal
 import subprocess
 import sys
 import sysconfig
+from functools import partial
 from pathlib import Path
 
 import pytest
+from harness import example
 from harness.lab import open_lab
 from harness.processes import ROOT, clean_environment, wait_until
 
@@ -48,8 +50,8 @@ class Environment:
 
     def pip_install(self, *words, **variables):
         pip = [sys.executable, "-m", "pip", "--python", self.bin / "python"]
-        raft = os.environ.get("REGROUP_RAFT_ROOT", "")
-        return self.run(*pip, "install", *words, REGROUP_RAFT_ROOT=raft, **variables)
+        raft = os.environ.get("REGROUP_RAFT_TARBALL", "")
+        return self.run(*pip, "install", *words, REGROUP_RAFT_TARBALL=raft, **variables)
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +99,11 @@ def test_the_example_trains_with_four_members(installed, with_pytorch):
     assert losses[max(losses)][0] < losses[0][0] / 2
 
 
+def test_a_job_survives_a_kill(installed):
+    example.write_python_script(installed.folder, installed.bin / "python")
+    example.check_that_it_survives_a_kill(partial(installed.output, "sh", "-c"), "regroup run --private")
+
+
 def test_a_script_runs_alone_on_the_wheels_own_daemon(installed):
     script = "import regroup; print(regroup.join().run(lambda view: view.size))"
     assert installed.output(installed.bin / "python", "-c", script, PATH="/nowhere") == "1\n"
@@ -111,9 +118,10 @@ def test_the_distribution_the_library_and_the_programs_have_one_version(installe
 
 def test_it_holds_types_and_licences_and_nothing_for_a_c_compiler(installed):
     (description,) = installed.packages.glob("regroup_nccl-*/WHEEL")
-    assert "Tag: py3-none-linux_" in description.read_text()
+    tag, openssl = ("manylinux_2_28", "openssl") if "manylinux" in SOURCE else ("linux", "libssl3")
+    assert f"Tag: py3-none-{tag}_" in description.read_text()
     names = {path.name for path in (installed.packages / "regroup").rglob("*")}
-    assert {"py.typed", "libraft", "libssl3", "libprotobuf-c1", "LGPL-3"} <= names
+    assert {"py.typed", "libraft", openssl, "libprotobuf-c1", "LGPL-3"} <= names
     assert not names & {"libregroup.a", "regroup.h", "regroup.1"}
 
 

@@ -25,7 +25,8 @@ def configure(tmp_path):
     (tmp_path / "mirror/pool/main/r/raft").mkdir(parents=True)
     (tmp_path / "sources.list").write_text(f"deb file:{tmp_path}/mirror stable main\n")
     (tmp_path / "apt.conf").write_text(
-        f'Dir::Etc::SourceList "{tmp_path}/sources.list"; Dir::Etc::SourceParts "-"; Dir::Cache "{tmp_path}";\n'
+        f'Dir::Etc::SourceList "{tmp_path}/sources.list";\n'
+        f'Dir::Etc::SourceParts "-"; Dir::Cache "{tmp_path}";\n'
     )
 
     def run(*options, tarball=""):
