@@ -8,7 +8,7 @@
 
 #include "client/cli/errors.h"
 #include "client/cli/exit_code.h"
-#include "client/cli/query.h"
+#include "client/cli/owner.h"
 
 void admin_socket_path(const struct cli_arguments *arguments, char path[PATH_MAX])
 {
@@ -19,6 +19,22 @@ void admin_socket_path(const struct cli_arguments *arguments, char path[PATH_MAX
         snprintf(path, PATH_MAX, "%s", socket);
     else
         channel_admin_path(socket, path);
+}
+
+bool querier_open_to_show(struct querier *querier, const struct cli_arguments *arguments)
+{
+    static char admin_path[PATH_MAX]; /* it must outlive the querier */
+    admin_socket_path(arguments, admin_path);
+    *querier = (struct querier){.channel.fd = -1, .path = admin_path, .scope = SCOPE_ALL_USERS};
+    if (querier_reopen(querier)) {
+        owner_expect_others();
+    } else {
+        querier->path = channel_path(arguments->values[OPTION_SOCKET]);
+        querier->scope = SCOPE_OWN_USER;
+        if (!querier_reopen(querier))
+            return false;
+    }
+    return querier_await_welcome(querier);
 }
 
 int send_command(const char *path, Rg__Query *command, int64_t timeout_ms, const char *if_unanswered)

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "client/cli/errors.h"
+#include "client/cli/owner.h"
 #include "proto/text.h"
 
 static bool check_name(const char *kind, const char *name)
@@ -19,6 +20,12 @@ static bool check_name(const char *kind, const char *name)
 bool check_group_name(const char *name)
 {
     return check_name("group", name);
+}
+
+bool check_group_label(const char *text)
+{
+    uint32_t uid;
+    return (text && owner_parse(text, &uid)) || check_group_name(text);
 }
 
 bool check_node_name(const char *name)

@@ -9,6 +9,9 @@
 bool check_group_name(const char *name);
 bool check_node_name(const char *name);
 
+/* As check_group_name, but it also takes USER/NAME. */
+bool check_group_label(const char *text);
+
 /* Prints an error unless the text is a number that fits. */
 bool parse_member_id(const char *text, uint32_t *id);
 

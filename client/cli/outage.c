@@ -3,6 +3,7 @@
 
 #include <poll.h>
 
+#include "client/cli/admin.h"
 #include "client/cli/clock.h"
 #include "client/cli/errors.h"
 #include "client/cli/exit_code.h"
@@ -67,7 +68,7 @@ int outage_run_command(const struct cli_arguments *arguments,
         return CODE_USAGE;
     struct querier querier;
     int code = CODE_NO_DAEMON;
-    if (querier_open(&querier, channel_path(arguments->values[OPTION_SOCKET])))
+    if (querier_open_to_show(&querier, arguments))
         code = show(&querier, arguments, &outage);
     if (code == CODE_NO_DAEMON)
         print_error("%s", querier.error);

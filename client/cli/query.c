@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "client/cli/clock.h"
+#include "client/cli/owner.h"
 #include "proto/text.h"
 
 static void drop_reply(struct querier *querier)
@@ -95,7 +96,12 @@ static bool await_reply(struct querier *querier, int64_t timeout_ms)
 bool querier_open(struct querier *querier, const char *path)
 {
     *querier = (struct querier){.path = path};
-    return channel_open(&querier->channel, path, querier->error) && await_reply(querier, ANSWER_TIMEOUT_MS);
+    return channel_open(&querier->channel, path, querier->error) && querier_await_welcome(querier);
+}
+
+bool querier_await_welcome(struct querier *querier)
+{
+    return await_reply(querier, ANSWER_TIMEOUT_MS);
 }
 
 const Rg__Welcome *querier_welcome(const struct querier *querier)
@@ -107,7 +113,7 @@ const Rg__Welcome *querier_welcome(const struct querier *querier)
 bool querier_reopen(struct querier *querier)
 {
     querier_close(querier);
-    *querier = (struct querier){.path = querier->path};
+    *querier = (struct querier){.path = querier->path, .scope = querier->scope};
     return channel_open(&querier->channel, querier->path, querier->error);
 }
 
@@ -130,11 +136,28 @@ static bool send_query(struct querier *querier, Rg__Query *query, Rg__Answer__Bo
     return false;
 }
 
+/* What the text names besides the caller's own group of that name. Returns more, or NULL for nothing. */
+static Rg__MoreGroups *choose_more_groups(const struct querier *querier, char *text, Rg__MoreGroups *more)
+{
+    if (querier->scope == SCOPE_OWN_JOB)
+        return NULL;
+    rg__more_groups__init(more);
+    more->group = (char *)owner_parse(text, &more->uid);
+    if (more->group) {
+        more->owner_case = RG__MORE_GROUPS__OWNER_UID;
+        return more;
+    }
+    more->group = text;
+    return querier->scope == SCOPE_ALL_USERS ? more : NULL;
+}
+
 const Rg__Status *query_status(struct querier *querier, const char *group)
 {
     Rg__StatusQuery status = RG__STATUS_QUERY__INIT;
     if (group)
         status.group = (char *)group;
+    Rg__MoreGroups more;
+    status.more_groups = choose_more_groups(querier, status.group, &more);
     Rg__Query query = RG__QUERY__INIT;
     query.body_case = RG__QUERY__BODY_STATUS;
     query.status = &status;
@@ -146,6 +169,7 @@ const Rg__Status *query_status(struct querier *querier, const char *group)
 bool query_nodes_start(struct querier *querier)
 {
     Rg__NodesQuery nodes = RG__NODES_QUERY__INIT;
+    nodes.counts_all_users = querier->scope == SCOPE_ALL_USERS;
     Rg__Query query = RG__QUERY__INIT;
     query.body_case = RG__QUERY__BODY_NODES;
     query.nodes = &nodes;
@@ -186,6 +210,9 @@ bool query_command(struct querier *querier, Rg__Query *command, int64_t timeout_
 
 bool query_events_start(struct querier *querier, Rg__EventsQuery events)
 {
+    Rg__MoreGroups more;
+    events.more_groups = choose_more_groups(querier, events.group, &more);
+    events.with_old_failures = querier->scope != SCOPE_OWN_JOB;
     Rg__Query query = RG__QUERY__INIT;
     query.body_case = RG__QUERY__BODY_EVENTS;
     query.events = &events;

@@ -15,10 +15,18 @@ enum query_failure {
     FAILURE_OF_DAEMON,  /* it refuses this client, or speaks another protocol */
 };
 
+/* What the queries for groups and events cover. */
+enum query_scope {
+    SCOPE_OWN_JOB,   /* the caller's group of exactly that name, and its events without a gap */
+    SCOPE_OWN_USER,  /* for a person: also the old failures, and a group may be named as USER/NAME */
+    SCOPE_ALL_USERS, /* the same for an admin */
+};
+
 /* A connection to the daemon, with at most one query open. */
 struct querier {
     struct channel channel;
-    const char *path;              /* of the socket */
+    const char *path; /* of the socket */
+    enum query_scope scope;
     bool welcomed;                 /* the daemon has answered the hello */
     char node[NAME_BYTES_MAX + 1]; /* the daemon's, once it has welcomed */
     Rg__Answer__BodyCase expected; /* the kind of answer to the open query */
@@ -30,6 +38,9 @@ struct querier {
 /* Call querier_close whether or not this succeeds. The path must outlive the querier. */
 bool querier_open(struct querier *querier, const char *path);
 void querier_close(struct querier *querier);
+
+/* The rest of querier_open, after a querier_reopen. */
+bool querier_await_welcome(struct querier *querier);
 
 /* The daemon's welcome, from a successful querier_open until the first query. */
 const Rg__Welcome *querier_welcome(const struct querier *querier);

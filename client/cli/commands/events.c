@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "client/cli/admin.h"
 #include "client/cli/arguments.h"
 #include "client/cli/clock.h"
 #include "client/cli/command.h"
@@ -14,6 +15,7 @@
 #include "client/cli/output/json.h"
 #include "client/cli/output/json_records.h"
 #include "client/cli/output/trace.h"
+#include "client/cli/owner.h"
 #include "client/cli/query.h"
 #include "proto/text.h"
 
@@ -40,7 +42,8 @@ struct events_output {
 
 static void print_line(const Rg__Event *event)
 {
-    struct fixed_text where = text_format("%s, epoch %" PRIu32, event->group, event->epoch);
+    struct fixed_text where =
+        text_format("%s, epoch %" PRIu32, owner_label(event->uid, event->group).text, event->epoch);
     printf("%s  %s: %s\n", timestamp_local(event->time_us).text, where.text, describe_event(event).text);
 }
 
@@ -73,12 +76,14 @@ static int print_pages(struct querier *querier, Rg__EventsQuery query, struct ev
                        struct daemon_outage *outage)
 {
     const Rg__Events *page = query_events(querier, query);
+    bool is_in_a_gap = false; /* the old failures can fill many pages */
     while (page) {
         bool begun_anew = page->next < query.after;
         if (begun_anew)
             print_notice("the daemon has lost its history, and numbers its events anew");
-        if (page->lost)
-            print_notice("some events may be missing: the daemon keeps only its latest");
+        if (page->lost && !is_in_a_gap)
+            print_notice("some events may be missing: the daemon keeps only its latest, and older failures");
+        is_in_a_gap = page->lost;
         for (size_t i = 0; i < page->n_events; i++)
             print_event(page->events[i], output);
         if (!flush_output())
@@ -118,7 +123,7 @@ int events_command(const struct cli_arguments *arguments)
     const char *const *values = arguments->values;
     Rg__EventsQuery query = events_after(values[OPTION_GROUP], 0);
     struct daemon_outage outage;
-    if (!check_group_name(values[OPTION_GROUP]) || !outage_init(&outage, arguments) ||
+    if (!check_group_label(values[OPTION_GROUP]) || !outage_init(&outage, arguments) ||
         (values[OPTION_SINCE] && !parse_since(values[OPTION_SINCE], &query.since_us)))
         return CODE_USAGE;
     if (values[OPTION_TRACE] && values[OPTION_FOLLOW]) {
@@ -128,7 +133,7 @@ int events_command(const struct cli_arguments *arguments)
 
     struct querier querier;
     int code = CODE_NO_DAEMON;
-    if (querier_open(&querier, channel_path(values[OPTION_SOCKET])))
+    if (querier_open_to_show(&querier, arguments))
         code = print_events(&querier, query, arguments, &outage);
     if (code == CODE_NO_DAEMON)
         print_error("%s", querier.error);

@@ -1,4 +1,4 @@
-/* regroup status: shows the user's groups, once or with --watch every second. */
+/* regroup status: shows the groups, once or with --watch every second. */
 #include "client/cli/arguments.h"
 #include "client/cli/clock.h"
 #include "client/cli/command.h"
@@ -71,7 +71,7 @@ static int show(struct querier *querier, const struct cli_arguments *arguments, 
 
 int status_command(const struct cli_arguments *arguments)
 {
-    if (!check_group_name(arguments->operands[0]))
+    if (!check_group_label(arguments->operands[0]))
         return CODE_USAGE;
     return outage_run_command(arguments, show);
 }

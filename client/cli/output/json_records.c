@@ -9,6 +9,7 @@
 #include "client/cli/output/json.h"
 #include "client/cli/output/sorting.h"
 #include "client/cli/output/status_lookup.h"
+#include "client/cli/owner.h"
 #include "proto/lost_time.h"
 #include "proto/rules.h"
 #include "proto/text.h"
@@ -29,6 +30,12 @@ static void put_text(json_t *object, const char *key, const char *text)
 static void put_known_ms(json_t *object, const char *key, uint64_t us)
 {
     json_put(object, key, us ? json_real(us / 1e3) : json_null());
+}
+
+void json_put_owner(json_t *object, uint32_t uid)
+{
+    put_number(object, "uid", uid);
+    put_text(object, "user", owner_name(uid).text);
 }
 
 static void put_timing(json_t *object, const Rg__Timing *timing)
@@ -63,6 +70,7 @@ json_t *json_from_event(const Rg__Event *event)
     put_text(object, "time", timestamp_utc(event->time_us).text);
     put_text(object, "kind", event_kind_name(event->kind));
     put_text(object, "group", event->group);
+    json_put_owner(object, event->uid);
     put_number(object, "epoch", event->epoch);
     put_number(object, "step", event->step);
     if (event->member) {
@@ -210,6 +218,8 @@ static json_t *json_from_group(const Rg__GroupStatus *group)
     json_t *object = json_object();
     json_t *departures = json_array();
     put_text(object, "name", group->name);
+    if (group->owner_case == RG__GROUP_STATUS__OWNER_UID)
+        json_put_owner(object, group->uid);
     put_number(object, "epoch", group->epoch);
     put_text(object, "epoch_time", timestamp_utc(group->view_time_us).text);
     put_text(object, "state", group_state_name(group->state));

@@ -11,4 +11,7 @@ json_t *json_from_event(const Rg__Event *event);
 json_t *json_from_status(const Rg__Status *status);
 json_t *json_from_nodes(const Rg__Nodes *nodes);
 
+/* Adds "uid" and "user". */
+void json_put_owner(json_t *object, uint32_t uid);
+
 #endif

@@ -14,6 +14,7 @@
 #include "client/cli/output/placement.h"
 #include "client/cli/output/sorting.h"
 #include "client/cli/output/status_lookup.h"
+#include "client/cli/owner.h"
 #include "proto/text.h"
 #include "proto/view.h"
 
@@ -60,6 +61,12 @@ static enum group_concern concern_of(const Rg__GroupStatus *group)
     return CONCERN_NONE;
 }
 
+static struct fixed_text label_of(const Rg__GroupStatus *group)
+{
+    bool has_owner = group->owner_case == RG__GROUP_STATUS__OWNER_UID;
+    return has_owner ? owner_label(group->uid, group->name) : text_format("%s", group->name);
+}
+
 static int by_concern(const void *left, const void *right)
 {
     const Rg__GroupStatus *a = *(Rg__GroupStatus *const *)left;
@@ -67,7 +74,7 @@ static int by_concern(const void *left, const void *right)
     int difference = compare_numbers(concern_of(a), concern_of(b));
     if (difference != 0)
         return difference;
-    return strcmp(a->name, b->name);
+    return strcmp(label_of(a).text, label_of(b).text);
 }
 
 static int by_reason(const void *left, const void *right)
@@ -104,7 +111,7 @@ static enum screen_colour colour_of(enum group_concern concern)
 
 static void print_name_and_state(const struct cli_screen *screen, const Rg__GroupStatus *group)
 {
-    screen_coloured(screen, COLOUR_BOLD, text_format("%s", group->name).text);
+    screen_coloured(screen, COLOUR_BOLD, label_of(group).text);
     fputs(": ", screen->out);
     screen_coloured(screen, colour_of(concern_of(group)), group_state_name(group->state));
 }

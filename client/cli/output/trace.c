@@ -9,6 +9,7 @@
 #include "client/cli/output/fixed_text.h"
 #include "client/cli/output/json.h"
 #include "client/cli/output/json_records.h"
+#include "client/cli/owner.h"
 #include "proto/rules.h"
 #include "proto/text.h"
 
@@ -115,7 +116,7 @@ static void add_instant(struct event_trace *trace, const json_t *track, const Rg
 
 void trace_add(struct event_trace *trace, const Rg__Event *event)
 {
-    json_t *track = track_of(trace, event->group);
+    json_t *track = track_of(trace, owner_label(event->uid, event->group).text);
     if (event->kind == RG__EVENT__KIND__RECOVERED && event->timing)
         add_recovery(trace, track, event);
     else

@@ -16,7 +16,8 @@ static void forward_join(const struct agent *agent, const struct session *sessio
 static void forward_query(const struct agent *agent, const struct session *session)
 {
     Rg__ForwardedQuery *asked = MESSAGE(ForwardedQuery, forwarded_query, .uid = session->credentials.uid,
-                                        .session_id = session->session_id, .query = session->query);
+                                        .session_id = session->session_id, .query = session->query,
+                                        .is_admin = session->credentials.is_admin);
     agent_send_coordinator(agent, TO_COORDINATOR(QUERY, query, asked));
 }
 

@@ -20,7 +20,7 @@ static void grow(struct history *history)
 
 static void drop_archived(struct history *history, size_t index)
 {
-    message_free(history->archive[index]);
+    old_failures_add(&history->old_failures, history->archive[index]);
     history->archive_count--;
     memmove(history->archive + index, history->archive + index + 1,
             (history->archive_count - index) * sizeof(Rg__Event *));
@@ -94,17 +94,23 @@ Rg__Event *history_before(const struct history *history, uint64_t sequence)
     if (sequence > history_oldest(history))
         return history_at(history, sequence - 1);
 
-    /* The archive has gaps, so a binary search counts its events that are older. */
-    size_t older = 0;
-    size_t end = history->archive_count;
-    while (older < end) {
-        size_t middle = (older + end) / 2;
-        if (history->archive[middle]->sequence < sequence)
-            older = middle + 1;
-        else
-            end = middle;
-    }
+    if (sequence == 0)
+        return NULL;
+    size_t older = events_count_up_to(history->archive, history->archive_count, sequence - 1);
     return older > 0 ? history->archive[older - 1] : NULL;
+}
+
+size_t events_count_up_to(Rg__Event *const *events, size_t count, uint64_t sequence)
+{
+    size_t low = 0;
+    while (low < count) {
+        size_t middle = (low + count) / 2;
+        if (events[middle]->sequence <= sequence)
+            low = middle + 1;
+        else
+            count = middle;
+    }
+    return low;
 }
 
 void history_free(struct history *history)
@@ -115,5 +121,6 @@ void history_free(struct history *history)
         message_free(history->archive[i]);
     free(history->archive);
     free(history->ring);
+    old_failures_free(&history->old_failures);
     *history = (struct history){0};
 }

@@ -7,6 +7,15 @@
 #include "daemon/core/state/soundness.h"
 #include "proto/envelope.h"
 
+/* The caller frees the array. */
+static void list_old_failures(const struct old_failures *failures, Rg__Snapshot *snapshot)
+{
+    snapshot->old_failures = allocate(failures->count, sizeof(Rg__Event *));
+    for (size_t i = 0; i < failures->user_count; i++)
+        for (size_t j = 0; j < failures->users[i].count; j++)
+            snapshot->old_failures[snapshot->n_old_failures++] = failures->users[i].events[j];
+}
+
 uint8_t *state_snapshot(const struct replicated_state *state, size_t *size)
 {
     const struct history *history = &state->history;
@@ -17,6 +26,7 @@ uint8_t *state_snapshot(const struct replicated_state *state, size_t *size)
     snapshot->events = allocate(history->latest + 1 - history_oldest(history), sizeof(Rg__Event *));
     for (uint64_t sequence = history_oldest(history); sequence <= history->latest; sequence++)
         snapshot->events[snapshot->n_events++] = history_at(history, sequence);
+    list_old_failures(&history->old_failures, snapshot);
 
     const struct stored_group *group;
     LIST_FOREACH (group, &state->groups, link) {
@@ -35,6 +45,7 @@ uint8_t *state_snapshot(const struct replicated_state *state, size_t *size)
         free(snapshot->groups[i]);
     free(snapshot->groups);
     free(snapshot->events);
+    free(snapshot->old_failures);
     return bytes;
 }
 
@@ -45,6 +56,9 @@ static void restore_history(struct history *history, const Rg__Snapshot *snapsho
         history->forgotten = snapshot->events[0]->sequence - 1;
         history->latest = history->forgotten;
     }
+    for (size_t i = 0; i < snapshot->n_old_failures; i++)
+        if (snapshot->old_failures[i]->sequence <= history->forgotten)
+            old_failures_add(&history->old_failures, message_clone(&snapshot->old_failures[i]->base));
     for (size_t i = 0; i < snapshot->n_events; i++)
         history_append(history, snapshot->events[i]);
     for (size_t i = 0; i < snapshot->n_archive; i++)

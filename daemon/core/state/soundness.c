@@ -60,6 +60,9 @@ bool snapshot_is_sound(const Rg__Snapshot *snapshot)
     for (size_t i = 0; i < snapshot->n_archive; i++)
         if (!event_is_sound(snapshot->archive[i]))
             return false;
+    for (size_t i = 0; i < snapshot->n_old_failures; i++)
+        if (!event_is_sound(snapshot->old_failures[i]))
+            return false;
     for (size_t i = 0; i < snapshot->n_marks; i++)
         if (!snapshot->marks[i]->mark)
             return false;

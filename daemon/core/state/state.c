@@ -57,6 +57,7 @@ static Rg__Event event_about(const Rg__View *view, Rg__Event__Kind kind, int64_t
     event.kind = kind;
     event.uid = view->uid;
     event.group = view->name;
+    event.group_id = view->group;
     event.epoch = view->epoch;
     event.step = view->step;
     event.size = (uint32_t)view->n_members;

@@ -52,12 +52,31 @@ static bool has_waited_for_newcomers(const struct why_explanation *why, struct e
            has_event(later, RG__EVENT__KIND__FAILED, step);
 }
 
+/* All that is left of it is the group's failure or the lost time, if one of those came next. */
+static enum why_recovery follow_old_failure(struct why_explanation *why, struct event_span later)
+{
+    enum why_recovery recovery = RECOVERY_FORGOTTEN;
+    for (size_t i = 0; i < later.count && later.events[i]->is_old_failure; i++) {
+        const Rg__Event *event = later.events[i];
+        bool is_its_end = event->kind == RG__EVENT__KIND__FAILED && event->step == why->event->step;
+        bool is_its_cost = event->lost_time && event->lost_time->first_epoch <= why->event->epoch;
+        if (!is_its_end && !is_its_cost)
+            break;
+        why->recovery_events.count++;
+        if (is_its_end)
+            recovery = RECOVERY_FAILED;
+    }
+    return recovery;
+}
+
 /* A change of coordinator can cost a recovery its event. A later step, or a running group, then shows that it
  * was over. */
 static enum why_recovery follow_recovery(struct why_explanation *why, struct event_span later,
                                          const Rg__GroupStatus *status)
 {
     why->recovery_events = span_between(later, 0, 0);
+    if (why->event->is_old_failure)
+        return follow_old_failure(why, later);
     bool has_own_event = later.count > 0 && later.events[0]->epoch == why->event->epoch;
     if (!has_own_event && !has_waited_for_newcomers(why, later, status))
         return RECOVERY_DEFERRED;
@@ -167,6 +186,11 @@ static void explain_by_status(struct why_explanation *why, const Rg__GroupStatus
 struct why_explanation explain_member(const char *group, uint32_t id, const struct group_history *history)
 {
     struct why_explanation why = {.group = group, .id = id};
+    if (history->name) {
+        why.group = history->name;
+        why.has_owner = true;
+        why.uid = history->uid;
+    }
     const Rg__GroupStatus *status = history->status;
     struct event_span all = history->events;
     bool has_events = all.count > 0;

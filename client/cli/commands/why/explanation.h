@@ -14,10 +14,13 @@ struct event_span {
     size_t count;
 };
 
-/* What the daemon knows of the groups of one name. */
+/* What the daemon knows of one user's groups of one name. Its events have no gap, except that they may begin
+ * with old failures. */
 struct group_history {
+    uint32_t uid;
+    char *name;                    /* NULL if the daemon knows of no such group */
     const Rg__GroupStatus *status; /* NULL if there is no such group now. Taken before the events */
-    struct event_span events;      /* of the latest group of the name that has formed, without a gap */
+    struct event_span events;      /* of the latest group of the name that has formed */
     bool older_lost;               /* the daemon has dropped events, of whichever group */
 };
 
@@ -39,12 +42,15 @@ enum why_recovery {
     RECOVERY_UNDER_WAY,
     RECOVERY_DEFERRED, /* the view followed a plain leave, so nobody waited for it */
     RECOVERY_FAILED,
-    RECOVERY_ENDED, /* the group ended first */
+    RECOVERY_ENDED,     /* the group ended first */
+    RECOVERY_FORGOTTEN, /* only the failures of that time are still kept */
 };
 
 /* It points into the history that it was worked out from. */
 struct why_explanation {
     const char *group;
+    bool has_owner;
+    uint32_t uid;
     uint32_t id;
     enum why_outcome outcome;
     uint32_t id_count;      /* how many ids the group has given out; 0 if not known */

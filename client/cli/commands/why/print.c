@@ -11,6 +11,7 @@
 #include "client/cli/output/fixed_text.h"
 #include "client/cli/output/json.h"
 #include "client/cli/output/json_records.h"
+#include "client/cli/owner.h"
 #include "proto/rules.h"
 #include "proto/text.h"
 
@@ -31,6 +32,7 @@ static const struct {
     [RECOVERY_DEFERRED] = {"deferred", "none was needed then, since members were leaving"},
     [RECOVERY_FAILED] = {"failed", "the group failed"},
     [RECOVERY_ENDED] = {"ended", "the group ended first"},
+    [RECOVERY_FORGOTTEN] = {"forgotten", "its events are no longer kept"},
 };
 
 static struct fixed_text describe_summary(const struct why_explanation *why)
@@ -38,7 +40,9 @@ static struct fixed_text describe_summary(const struct why_explanation *why)
     struct fixed_text who = text_format("member %" PRIu32, why->id);
     if (why->event && why->event->member)
         who = describe_member(why->event->member);
-    const char *group = why->group;
+    struct fixed_text label =
+        why->has_owner ? owner_label(why->uid, why->group) : text_format("%s", why->group);
+    const char *group = label.text;
     switch (why->outcome) {
     case WHY_EXCLUDED:
         return text_format("%s was excluded from %s", who.text, group);
@@ -57,7 +61,7 @@ static struct fixed_text describe_summary(const struct why_explanation *why)
         return text_format("%s never had a %s: its ids are 0 to %" PRIu32, group, who.text,
                            why->id_count - 1);
     case WHY_NO_GROUP:
-        return text_format("the daemon knows of no group of yours named %s", group);
+        return text_format("the daemon knows of no group named %s that you can see", group);
     default:
         return text_format("if %s had a %s, its events are no longer kept; the daemons' logs may have them",
                            group, who.text);
@@ -139,8 +143,11 @@ void explanation_print_json(const struct why_explanation *why)
         recovery = allocated(json_pack("{ss so}", "state", recoveries[why->recovery].name, "events",
                                        json_from_span(why->recovery_events, NULL)));
     }
-    json_print(json_pack("{ss sI ss ss so? ss? so so?}", "group", why->group, "member", (json_int_t)why->id,
-                         "outcome", outcome_names[why->outcome], "summary", describe_summary(why).text,
-                         "event", event, "meaning", meaning, "with",
-                         json_from_span(why->departures, why->event), "recovery", recovery));
+    json_t *object = allocated(json_pack(
+        "{ss sI ss ss so? ss? so so?}", "group", why->group, "member", (json_int_t)why->id, "outcome",
+        outcome_names[why->outcome], "summary", describe_summary(why).text, "event", event, "meaning",
+        meaning, "with", json_from_span(why->departures, why->event), "recovery", recovery));
+    if (why->has_owner)
+        json_put_owner(object, why->uid);
+    json_print(object);
 }

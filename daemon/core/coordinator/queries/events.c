@@ -5,10 +5,9 @@
 #include <sys/param.h>
 
 #include "daemon/core/coordinator/model/effects.h"
+#include "daemon/core/coordinator/queries/visibility.h"
 
 enum { ANSWER_EVENTS_MAX = 256 };
-_Static_assert((int)ARCHIVE_EVENTS_PER_USER_MAX <= (int)ANSWER_EVENTS_MAX,
-               "a user's archive fits in one answer");
 
 /* A query that waits for an event. Each belongs to an open connection, which bounds their number. */
 struct event_watcher {
@@ -19,18 +18,41 @@ struct event_watcher {
 
 static bool matches(const Rg__ForwardedQuery *asked, const Rg__Event *event)
 {
-    const Rg__EventsQuery *query = asked->query->events;
-    bool is_of_the_group = !*query->group || strcmp(query->group, event->group) == 0;
-    return event->uid == asked->uid && event->time_us >= query->since_us && is_of_the_group;
+    return event->time_us >= asked->query->events->since_us &&
+           query_covers_group(asked, event->uid, event->group);
 }
 
-static void add_archived(const struct history *history, const Rg__ForwardedQuery *asked, Rg__Events *answer)
+/* Merges events that are in order into the answer, which keeps the oldest that fit. */
+static void merge(Rg__Event *const *events, size_t count, const Rg__ForwardedQuery *asked, Rg__Events *answer)
 {
-    for (size_t i = 0; i < history->archive_count; i++) {
-        Rg__Event *event = history->archive[i];
-        if (event->sequence > asked->query->events->after && matches(asked, event))
-            answer->events[answer->n_events++] = event;
+    for (size_t i = events_count_up_to(events, count, asked->query->events->after); i < count; i++) {
+        if (!matches(asked, events[i]))
+            continue;
+        size_t at = events_count_up_to(answer->events, answer->n_events, events[i]->sequence);
+        if (answer->n_events == ANSWER_EVENTS_MAX)
+            answer->more = true;
+        else
+            answer->n_events++;
+        if (at == ANSWER_EVENTS_MAX)
+            return;
+        memmove(answer->events + at + 1, answer->events + at,
+                (answer->n_events - 1 - at) * sizeof(Rg__Event *));
+        answer->events[at] = events[i];
     }
+}
+
+/* A launcher does not ask for the old failures: without the ends of their groups, it could take one of those
+ * for a job that is under way. */
+static void add_older_than_the_ring(const struct history *history, const Rg__ForwardedQuery *asked,
+                                    Rg__Events *answer)
+{
+    const struct old_failures *failures = &history->old_failures;
+    for (size_t i = 0; asked->query->events->with_old_failures && i < failures->user_count; i++)
+        if (query_covers_user(asked, failures->users[i].uid))
+            merge(failures->users[i].events, failures->users[i].count, asked, answer);
+    merge(history->archive, history->archive_count, asked, answer);
+    answer->next =
+        answer->more ? answer->events[answer->n_events - 1]->sequence : history_oldest(history) - 1;
 }
 
 /* Adds those after answer->next, and moves that to the last one that has been looked at. */
@@ -57,13 +79,12 @@ static bool try_answer(struct coordinator *coordinator, const char *node, const 
 
     Rg__Event *found[ANSWER_EVENTS_MAX];
     Rg__Events *answer = MESSAGE(Events, events, .events = found, .lost = query->after < before_oldest);
-    if (answer->lost) {
-        add_archived(history, asked, answer);
-        answer->next = before_oldest;
-    } else {
+    if (answer->lost)
+        add_older_than_the_ring(history, asked, answer);
+    else
         answer->next = MIN(query->after, history->latest);
-    }
-    add_recent(history, asked, answer);
+    if (!answer->more)
+        add_recent(history, asked, answer);
 
     if (query->wait && answer->n_events == 0 && !answer->lost)
         return false;

@@ -1,4 +1,4 @@
-/* Answers queries for a user's events, from the replicated history. A query may wait for the next one. */
+/* Answers queries for events, from the replicated history. A query may wait for the next one. */
 #ifndef DAEMON_CORE_COORDINATOR_QUERIES_EVENTS_H
 #define DAEMON_CORE_COORDINATOR_QUERIES_EVENTS_H
 

@@ -5,6 +5,7 @@
 
 #include "daemon/core/coordinator/detection/node_loss.h"
 #include "daemon/core/coordinator/model/effects.h"
+#include "daemon/core/coordinator/queries/visibility.h"
 
 /* A known_nodes serves as a sorted set of names, and the caller frees it. Voters, and nodes with members,
  * marks or a drain, are listed even if they have never dialled here. */
@@ -70,12 +71,13 @@ static void add_failed_gpus(const struct marks *marks, Rg__NodeStatus *status)
     }
 }
 
-static uint32_t count_members_of_user(const struct coordinator *coordinator, const char *name, uint32_t uid)
+static uint32_t count_members(const struct coordinator *coordinator, const char *name,
+                              const Rg__ForwardedQuery *asked)
 {
     uint32_t count = 0;
     const struct group_state *group;
     LIST_FOREACH (group, &coordinator->groups, link) {
-        if (group->view->uid != uid)
+        if (!query_covers_user(asked, group->view->uid))
             continue;
         const struct group_node *node = group_state_node(group, name);
         if (node)
@@ -85,7 +87,8 @@ static uint32_t count_members_of_user(const struct coordinator *coordinator, con
 }
 
 /* The result borrows everything but its array of failed GPUs. */
-static Rg__NodeStatus describe_node(const struct coordinator *coordinator, char *name, uint32_t uid)
+static Rg__NodeStatus describe_node(const struct coordinator *coordinator, char *name,
+                                    const Rg__ForwardedQuery *asked)
 {
     const struct coordinator_inputs *around = &coordinator->inputs;
     struct known_node *known = node_table_find(around->known_nodes, name);
@@ -103,7 +106,7 @@ static Rg__NodeStatus describe_node(const struct coordinator *coordinator, char 
     status.drain = (Rg__Drain *)drains_find(&around->state->drains, name);
     if (known)
         status.degraded = known->degraded;
-    status.members = count_members_of_user(coordinator, name, uid);
+    status.members = count_members(coordinator, name, asked);
     add_failed_gpus(&around->state->marks, &status);
     return status;
 }
@@ -114,7 +117,7 @@ void known_nodes_answer(struct coordinator *coordinator, const char *node, const
     Rg__NodeStatus *statuses = allocate(names.count, sizeof *statuses);
     Rg__NodeStatus **pointers = allocate(names.count, sizeof(Rg__NodeStatus *));
     for (size_t i = 0; i < names.count; i++) {
-        statuses[i] = describe_node(coordinator, names.entries[i]->name, asked->uid);
+        statuses[i] = describe_node(coordinator, names.entries[i]->name, asked);
         pointers[i] = &statuses[i];
     }
     Rg__Nodes *nodes =

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "daemon/core/coordinator/admission/forming_group.h"
 #include "daemon/core/coordinator/model/effects.h"
@@ -9,16 +10,19 @@
 #include "daemon/core/coordinator/planner/compare.h"
 #include "daemon/core/coordinator/planner/forecast.h"
 #include "daemon/core/coordinator/queries/stragglers.h"
+#include "daemon/core/coordinator/queries/visibility.h"
 #include "proto/page.h"
 
 enum { DEPARTURES_MAX = 64 };
 
 /* A status owns its arrays, its spares, its reservations and the members that list last copies. It borrows
  * the rest. */
-static Rg__GroupStatus *new_status(char *name, Rg__Settings *settings, size_t member_count)
+static Rg__GroupStatus *new_status(uint32_t uid, char *name, Rg__Settings *settings, size_t member_count)
 {
     Rg__GroupStatus *status = allocate(1, sizeof *status);
     rg__group_status__init(status);
+    status->owner_case = RG__GROUP_STATUS__OWNER_UID;
+    status->uid = uid;
     status->name = name;
     status->settings = settings;
     status->members = allocate(member_count, sizeof(Rg__Member *));
@@ -58,7 +62,7 @@ static int compare_ids(const void *a, const void *b)
 static Rg__GroupStatus *describe_forming(const struct forming_group *forming)
 {
     const Rg__Join *join = forming->first_join;
-    Rg__GroupStatus *status = new_status(join->name, join->settings, forming->founder_count);
+    Rg__GroupStatus *status = new_status(forming->uid, join->name, join->settings, forming->founder_count);
     status->state = RG__GROUP_STATUS__STATE__FORMING;
     status->step = join->settings->start_step;
     status->view_time_us = forming->since_wall_us;
@@ -154,23 +158,6 @@ static void add_spares(const struct coordinator *coordinator, Rg__GroupStatus *s
             add_spare(coordinator, status, &spare->candidate);
 }
 
-/* The latest recovery, and the latest departures, oldest first. */
-static void add_history(Rg__GroupStatus *status, const struct history *history,
-                        const struct stored_group *stored)
-{
-    Rg__Event *newest_first[DEPARTURES_MAX];
-    size_t count = 0;
-    for (Rg__Event *event = state_newest_event_of(history, stored); event;
-         event = state_earlier_event_of(history, stored, event)) {
-        if (event->kind == RG__EVENT__KIND__RECOVERED && !status->recovery)
-            status->recovery = event;
-        if (event->rule && count < DEPARTURES_MAX)
-            newest_first[count++] = event;
-    }
-    for (size_t i = count; i > 0; i--)
-        status->departures[status->n_departures++] = newest_first[i - 1];
-}
-
 Rg__GroupStatus__State group_status_state(const struct group_state *group)
 {
     if (group->view->awaits_newcomers || forecast_waits_for_the_silent(group->view, &group->reports))
@@ -185,8 +172,9 @@ static Rg__GroupStatus *describe_running(const struct coordinator *coordinator,
 {
     const Rg__View *view = stored->view;
     const struct group_state *group = group_state_find(coordinator, view->group);
-    Rg__GroupStatus *status = new_status(view->name, view->settings, view->n_members);
+    Rg__GroupStatus *status = new_status(view->uid, view->name, view->settings, view->n_members);
     status->state = group_status_state(group);
+    status->group_id = view->group;
     status->epoch = view->epoch;
     status->step = round_count_steps(group->votes.released);
     status->view_time_us = stored->view_time_us;
@@ -196,35 +184,105 @@ static Rg__GroupStatus *describe_running(const struct coordinator *coordinator,
     add_members(status, group);
     add_last_copies(status, group);
     add_spares(coordinator, status, group);
-    add_history(status, &coordinator->inputs.state->history, stored);
     stragglers_add_to_status(coordinator, group, status);
     return status;
 }
 
-static bool is_asked_for(const Rg__ForwardedQuery *asked, uint32_t uid, const char *name)
+struct listed_group {
+    Rg__GroupStatus *status;
+    uint64_t first_event; /* earlier events under its name belong to an earlier group */
+};
+
+/* The groups of one answer. */
+struct group_list {
+    struct listed_group groups[GROUPS_MAX];
+    size_t count;
+};
+
+static int compare_with_group(uint32_t uid, const char *name, const struct listed_group *group)
 {
-    const char *wanted = asked->query->status->group;
-    return uid == asked->uid && (!*wanted || strcmp(wanted, name) == 0);
+    int difference = compare_numbers(uid, group->status->uid);
+    return difference != 0 ? difference : strcmp(name, group->status->name);
 }
 
-static int compare_names(const void *a, const void *b)
+static int compare_groups(const void *a, const void *b)
 {
-    return strcmp((*(Rg__GroupStatus *const *)a)->name, (*(Rg__GroupStatus *const *)b)->name);
+    const Rg__GroupStatus *status = ((const struct listed_group *)a)->status;
+    return compare_with_group(status->uid, status->name, b);
+}
+
+static int compare_event_with_group(const void *key, const void *group)
+{
+    const Rg__Event *event = key;
+    return compare_with_group(event->uid, event->group, group);
+}
+
+/* By user and name. */
+static void list_groups(const struct coordinator *coordinator, const Rg__ForwardedQuery *asked,
+                        struct group_list *list)
+{
+    const struct stored_group *stored;
+    LIST_FOREACH (stored, &coordinator->inputs.state->groups, link)
+        if (list->count < GROUPS_MAX && query_covers_group(asked, stored->view->uid, stored->view->name))
+            list->groups[list->count++] = (struct listed_group){
+                .status = describe_running(coordinator, stored), .first_event = stored->first_event};
+    const struct forming_group *forming;
+    LIST_FOREACH (forming, &coordinator->forming_groups, link)
+        if (list->count < GROUPS_MAX && query_covers_group(asked, forming->uid, forming->first_join->name))
+            list->groups[list->count++] =
+                (struct listed_group){.status = describe_forming(forming), .first_event = UINT64_MAX};
+    qsort(list->groups, list->count, sizeof *list->groups, compare_groups);
+}
+
+/* Each group's events must come newest first. */
+static void add_event(struct group_list *list, Rg__Event *event)
+{
+    bool is_recovery = event->kind == RG__EVENT__KIND__RECOVERED;
+    if (!is_recovery && !event->rule)
+        return;
+    const struct listed_group *group =
+        bsearch(event, list->groups, list->count, sizeof *list->groups, compare_event_with_group);
+    if (!group || event->sequence < group->first_event)
+        return;
+    Rg__GroupStatus *status = group->status;
+    if (is_recovery && !status->recovery)
+        status->recovery = event;
+    if (event->rule && status->n_departures < DEPARTURES_MAX) {
+        memmove(status->departures + 1, status->departures, status->n_departures++ * sizeof(Rg__Event *));
+        status->departures[0] = event;
+    }
+}
+
+/* Each group's latest recovery and departures. An admin may ask for thousands of groups, and votes wait
+ * meanwhile, so one pass through the history serves them all. */
+static void add_history(struct group_list *list, const struct history *history,
+                        const Rg__ForwardedQuery *asked)
+{
+    uint64_t first = UINT64_MAX;
+    for (size_t i = 0; i < list->count; i++)
+        first = MIN(first, list->groups[i].first_event);
+    for (Rg__Event *event = history_newest(history); event && event->sequence >= first;
+         event = history_before(history, event->sequence))
+        add_event(list, event);
+    for (size_t i = 0; i < history->old_failures.user_count; i++) {
+        const struct user_failures *user = &history->old_failures.users[i];
+        if (!query_covers_user(asked, user->uid))
+            continue;
+        for (size_t left = user->count; left > 0 && user->events[left - 1]->sequence >= first; left--)
+            add_event(list, user->events[left - 1]);
+    }
 }
 
 void group_status_answer(struct coordinator *coordinator, const char *node, const Rg__ForwardedQuery *asked)
 {
-    Rg__GroupStatus *groups[GROUPS_PER_USER_MAX];
-    size_t count = 0;
-    const struct stored_group *stored;
-    LIST_FOREACH (stored, &coordinator->inputs.state->groups, link)
-        if (count < GROUPS_PER_USER_MAX && is_asked_for(asked, stored->view->uid, stored->view->name))
-            groups[count++] = describe_running(coordinator, stored);
-    const struct forming_group *forming;
-    LIST_FOREACH (forming, &coordinator->forming_groups, link)
-        if (count < GROUPS_PER_USER_MAX && is_asked_for(asked, forming->uid, forming->first_join->name))
-            groups[count++] = describe_forming(forming);
-    qsort(groups, count, sizeof(Rg__GroupStatus *), compare_names);
+    struct group_list *list = allocate(1, sizeof *list);
+    list_groups(coordinator, asked, list);
+    add_history(list, &coordinator->inputs.state->history, asked);
+    size_t count = list->count;
+    Rg__GroupStatus **groups = allocate(count, sizeof(Rg__GroupStatus *));
+    for (size_t i = 0; i < count; i++)
+        groups[i] = list->groups[i].status;
+    free(list);
 
     Rg__Status *status = MESSAGE(Status, status, .n_groups = count, .groups = groups);
     Rg__Answer *answer = ANSWER(STATUS, status, status);
@@ -236,4 +294,5 @@ void group_status_answer(struct coordinator *coordinator, const char *node, cons
                       "the status is too large to send: ask for one group");
     for (size_t i = 0; i < count; i++)
         free_status(groups[i]);
+    free(groups);
 }

@@ -1,4 +1,4 @@
-/* Answers 'regroup status' with a user's groups, both the running and the forming. */
+/* Answers 'regroup status' with the groups, both the running and the forming. */
 #ifndef DAEMON_CORE_COORDINATOR_QUERIES_STATUS_H
 #define DAEMON_CORE_COORDINATOR_QUERIES_STATUS_H
 
