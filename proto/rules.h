@@ -42,6 +42,8 @@ struct rule_traits {
     bool gets_grace;
     /* The fault is in the network of the member's node, so a newcomer from that node would do no better. */
     bool blames_the_link;
+    /* The fault is in the node itself, and counts towards its quarantine. */
+    bool blames_the_node;
 };
 
 /* A rule of a later version has the name "unknown", and none of the traits. */

@@ -8,7 +8,6 @@
 #include <string.h>
 #include <strings.h>
 
-#define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* From the smallest to the largest. */

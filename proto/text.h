@@ -35,6 +35,7 @@ void ranges_format(const uint32_t *ids, size_t count, char *out, size_t size);
 
 /* A name is 1 to NAME_BYTES_MAX letters, digits and characters of NAME_PUNCTUATION, so it is safe in any
  * output. */
+#define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 #define NAME_PUNCTUATION "._-:@+/="
 bool name_is_valid(const char *name);
 

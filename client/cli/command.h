@@ -22,6 +22,7 @@ int status_command(const struct cli_arguments *arguments);
 int events_command(const struct cli_arguments *arguments);
 int why_command(const struct cli_arguments *arguments);
 int nodes_command(const struct cli_arguments *arguments);
+int settings_command(const struct cli_arguments *arguments);
 int keygen_command(const struct cli_arguments *arguments);
 int voter_command(const struct cli_arguments *arguments);
 int gpu_command(const struct cli_arguments *arguments);

@@ -191,6 +191,17 @@ const Rg__Nodes *query_nodes(struct querier *querier)
     return querier->reply->answer->nodes;
 }
 
+const Rg__DaemonSettings *query_settings(struct querier *querier)
+{
+    Rg__SettingsQuery settings = RG__SETTINGS_QUERY__INIT;
+    Rg__Query query = RG__QUERY__INIT;
+    query.body_case = RG__QUERY__BODY_SETTINGS;
+    query.settings = &settings;
+    if (!send_query(querier, &query, RG__ANSWER__BODY_SETTINGS) || !await_reply(querier, ANSWER_TIMEOUT_MS))
+        return NULL;
+    return querier->reply->answer->settings;
+}
+
 const Rg__Blockers *query_blockers(struct querier *querier, const char *node)
 {
     Rg__DrainQuery check = RG__DRAIN_QUERY__INIT;

@@ -53,6 +53,7 @@ bool querier_reopen(struct querier *querier);
 const Rg__Status *query_status(struct querier *querier, const char *group);
 const Rg__Events *query_events(struct querier *querier, Rg__EventsQuery events);
 const Rg__Nodes *query_nodes(struct querier *querier);
+const Rg__DaemonSettings *query_settings(struct querier *querier);
 const Rg__Blockers *query_blockers(struct querier *querier, const char *node);
 
 /* For a query whose answer is only that it is done. */

@@ -10,13 +10,15 @@
 #include "daemon/core/voters.h"
 #include "daemon/io/log.h"
 #include "proto/channel.h"
+#include "proto/labels.h"
 
-enum { CONFIG_ERROR_BYTES = 2 * TEXT_BYTES_MAX };
+enum { CONFIG_ERROR_BYTES = 2 * TEXT_BYTES_MAX, CONFIG_SETTINGS_MAX = 32 };
 
 /* The table in settings.c says what each field means. */
 struct config {
     char socket[sizeof((struct sockaddr_un *)0)->sun_path - (sizeof ADMIN_SUFFIX - 1)];
     char node[NAME_BYTES_MAX + 1];
+    char labels[LABELS_BYTES_MAX];
     struct voters voters; /* none: this daemon has no peers */
     char listen[ADDRESS_BYTES_MAX + 1];
     char state_dir[PATH_MAX]; /* empty on a daemon that can never be a voter */
@@ -25,11 +27,19 @@ struct config {
     uint32_t restart_grace_ms;
     uint32_t stall_notice_ms;
     uint32_t replace_voters_after_ms; /* 0: never */
+    uint32_t quarantine_after;        /* 0: never */
+    uint32_t quarantine_window_ms;
     bool kill_excluded;
     bool watch_gpus;
     enum log_level log_level;
     char metrics_listen[ADDRESS_BYTES_MAX + 1];
     bool metrics_per_group;
+
+    /* In the order of that table. */
+    struct {
+        Rg__DaemonSetting__Source source;
+        bool awaits_restart;
+    } origins[CONFIG_SETTINGS_MAX];
 };
 
 /* A setting on the command line. */
@@ -62,6 +72,10 @@ struct config_changes {
 
 /* Takes over the settings that can change while the daemon runs, and leaves the others. */
 struct config_changes config_adopt(struct config *config, const struct config *fresh);
+
+/* Every setting, with where it came from. None is a secret: the key has a file of its own. The caller frees
+ * the result with message_free. */
+Rg__DaemonSettings *config_describe(const struct config *config, const struct config_source *source);
 
 void config_print_help(FILE *out);
 

@@ -35,7 +35,7 @@ struct config_parser {
     char *unread;     /* the rest of the text */
     const char *line; /* that inih is parsing, without its end */
     int line_number;
-    int line_of_setting[SETTINGS_MAX]; /* 0 for one that the file has not set */
+    int line_of_setting[CONFIG_SETTINGS_MAX]; /* 0 for one that the file has not set */
 
     /* The latest setting. It is applied when the next begins, since a list may go on until then. */
     struct {
@@ -176,17 +176,21 @@ static bool apply_pending(struct config_parser *parser)
     if (!*parser->pending.value && !setting->default_value)
         return true;
     char fault[TEXT_BYTES_MAX];
-    if (!setting_apply(setting, parser->pending.value, parser->config, fault))
+    if (!setting_apply(setting, parser->pending.value, RG__DAEMON_SETTING__SOURCE__FILE, parser->config,
+                       fault))
         return fail(parser, parser->pending.line_number, "%s", fault);
     return true;
 }
 
 /* A list goes on after a comma or a backslash, and in a line that is indented further than its first. */
-static bool list_goes_on(const struct config_parser *parser)
+static bool list_goes_on(const struct config_parser *parser, bool looks_like_a_setting)
 {
     const char *value = parser->pending.value;
     bool ends_open = *value && strchr(",\\", value[strlen(value) - 1]);
-    return ends_open || line_indent(parser) > parser->pending.indent;
+    bool is_indented = line_indent(parser) > parser->pending.indent;
+    if (looks_like_a_setting) /* as the label socket=2 does */
+        return parser->pending.setting->type->has_free_keys && ends_open && is_indented;
+    return ends_open || is_indented;
 }
 
 static bool continue_list(struct config_parser *parser)
@@ -226,7 +230,7 @@ static int on_key(void *context, const char *section, const char *key, const cha
     const struct config_setting *setting = setting_find(key, fault);
     bool follows_list = parser->pending.setting && parser->pending.setting->type->is_list;
     bool is_in_own_section = !*section || strcasecmp(section, SECTION) == 0;
-    if (!setting && is_in_own_section && follows_list && list_goes_on(parser))
+    if (is_in_own_section && follows_list && list_goes_on(parser, setting != NULL))
         return continue_list(parser);
 
     if (!apply_pending(parser))

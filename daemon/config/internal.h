@@ -4,14 +4,15 @@
 
 #include "daemon/config/config.h"
 
-enum { SETTINGS_MAX = 32 };
-
 struct config_value_type {
     const char *takes; /* for the help and for errors, such as "true or false" */
     /* Fills the field, which is zeroed and has this size. On failure it may leave a hint that is more exact
      * than `takes`. */
     bool (*parse)(const char *text, void *field, size_t size, char hint[TEXT_BYTES_MAX]);
-    bool is_list; /* so it may go on over several lines of the file */
+    /* Writes the field as parse takes it, or leaves text empty if it has no value. */
+    void (*format)(const void *field, char *text, size_t size);
+    bool is_list;       /* so it may go on over several lines of the file */
+    bool has_free_keys; /* a line of the list may look like a setting */
 };
 
 struct config_setting {
@@ -26,7 +27,7 @@ struct config_setting {
 /* values.c */
 
 extern const struct config_value_type socket_type, path_type, name_type, address_type, voters_type,
-    timeout_type, boolean_type, log_level_type;
+    timeout_type, window_type, failure_count_type, labels_type, boolean_type, log_level_type;
 
 /* settings.c */
 
@@ -36,8 +37,8 @@ extern const struct config_setting config_settings[]; /* ends with a NULL key */
 const struct config_setting *setting_find(const char *key, char error[TEXT_BYTES_MAX]);
 
 /* Parses the value into the config. On failure, error says what the setting takes. */
-bool setting_apply(const struct config_setting *setting, const char *value, struct config *config,
-                   char error[TEXT_BYTES_MAX]);
+bool setting_apply(const struct config_setting *setting, const char *value, Rg__DaemonSetting__Source source,
+                   struct config *config, char error[TEXT_BYTES_MAX]);
 
 /* file.c */
 

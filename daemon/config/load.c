@@ -12,7 +12,8 @@ static void set_defaults(struct config *config)
     memset(config, 0, sizeof *config);
     for (const struct config_setting *setting = config_settings; setting->key; setting++)
         if (setting->default_value)
-            setting_apply(setting, setting->default_value, config, error);
+            setting_apply(setting, setting->default_value, RG__DAEMON_SETTING__SOURCE__DEFAULT, config,
+                          error);
     char host[NAME_BYTES_MAX + 1] = "";
     bool is_usable = gethostname(host, sizeof host - 1) == 0 && name_is_valid(host);
     snprintf(config->node, sizeof config->node, "%s", is_usable ? host : "localhost");
@@ -46,7 +47,8 @@ bool config_load(const struct config_source *source, struct config *config, char
         return false;
     for (size_t i = 0; i < source->flag_count; i++) {
         const struct config_setting *setting = setting_find(source->flags[i].key, error);
-        if (!setting || !setting_apply(setting, source->flags[i].value, config, error))
+        if (!setting ||
+            !setting_apply(setting, source->flags[i].value, RG__DAEMON_SETTING__SOURCE__FLAG, config, error))
             return false;
     }
     const char *fault = derive_and_check(config);

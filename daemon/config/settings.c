@@ -1,10 +1,13 @@
 /* The table of settings, and all that is made from it: look-ups, reloads, the help and a sample file. */
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "daemon/config/internal.h"
+#include "daemon/core/base.h"
 #include "proto/channel.h"
+#include "proto/envelope.h"
 #include "proto/text.h"
 
 #define FIELD(name) .offset = offsetof(struct config, name), .size = sizeof((struct config *)0)->name
@@ -18,6 +21,11 @@ const struct config_setting config_settings[] = {
      .default_value = DEFAULT_SOCKET_PATH,
      .help = "Where members and the CLI connect."},
     {.key = "node", FIELD(node), .type = &name_type, .help = "This node's name, if not the host's."},
+    {.key = "labels",
+     FIELD(labels),
+     .type = &labels_type,
+     .reloads = true,
+     .help = "What 'regroup nodes' says of this node, such as rack=r12."},
     {.key = "voters",
      FIELD(voters),
      .type = &voters_type,
@@ -55,6 +63,18 @@ const struct config_setting config_settings[] = {
      .default_value = "10s",
      .reloads = true,
      .help = "How long members may wait before status and the log show a stall."},
+    {.key = "quarantine_after",
+     FIELD(quarantine_after),
+     .type = &failure_count_type,
+     .default_value = "3",
+     .reloads = true,
+     .help = "How many failures of its own quarantine a node. With 0, none do."},
+    {.key = "quarantine_window",
+     FIELD(quarantine_window_ms),
+     .type = &window_type,
+     .default_value = "1d",
+     .reloads = true,
+     .help = "How long a node's failure counts towards that."},
     {.key = "kill_excluded",
      FIELD(kill_excluded),
      .type = &boolean_type,
@@ -85,7 +105,7 @@ const struct config_setting config_settings[] = {
     {0},
 };
 
-_Static_assert(sizeof config_settings / sizeof *config_settings <= SETTINGS_MAX,
+_Static_assert(sizeof config_settings / sizeof *config_settings <= CONFIG_SETTINGS_MAX,
                "file.c keeps a line number for each");
 
 static void list_key(char list[TEXT_BYTES_MAX], const char *key)
@@ -151,12 +171,13 @@ const struct config_setting *setting_find(const char *key, char error[TEXT_BYTES
     return NULL;
 }
 
-bool setting_apply(const struct config_setting *setting, const char *value, struct config *config,
-                   char error[TEXT_BYTES_MAX])
+bool setting_apply(const struct config_setting *setting, const char *value, Rg__DaemonSetting__Source source,
+                   struct config *config, char error[TEXT_BYTES_MAX])
 {
     char hint[TEXT_BYTES_MAX] = "";
     char *field = (char *)config + setting->offset;
     memset(field, 0, setting->size); /* so that config_adopt can compare fields with memcmp */
+    config->origins[setting - config_settings].source = source;
     if (setting->type->parse(value, field, setting->size, hint))
         return true;
     char shown[200];
@@ -173,7 +194,13 @@ struct config_changes config_adopt(struct config *config, const struct config *f
     for (const struct config_setting *setting = config_settings; setting->key; setting++) {
         char *field = (char *)config + setting->offset;
         const char *fresh_field = (const char *)fresh + setting->offset;
-        if (memcmp(field, fresh_field, setting->size) == 0)
+        bool differs = memcmp(field, fresh_field, setting->size) != 0;
+        size_t index = (size_t)(setting - config_settings);
+        if (differs && !setting->reloads)
+            config->origins[index].awaits_restart = true;
+        else
+            config->origins[index] = fresh->origins[index];
+        if (!differs)
             continue;
         if (setting->reloads) {
             memcpy(field, fresh_field, setting->size);
@@ -183,6 +210,35 @@ struct config_changes config_adopt(struct config *config, const struct config *f
         }
     }
     return changes;
+}
+
+/* The caller frees the text. */
+static char *format_value(const struct config_setting *setting, const struct config *config)
+{
+    char *text = allocate(PATH_MAX + 1, 1); /* no value is longer than a path */
+    setting->type->format((const char *)config + setting->offset, text, PATH_MAX + 1);
+    return text;
+}
+
+Rg__DaemonSettings *config_describe(const struct config *config, const struct config_source *source)
+{
+    Rg__DaemonSetting described[CONFIG_SETTINGS_MAX], *pointers[CONFIG_SETTINGS_MAX];
+    size_t count = 0;
+    for (; config_settings[count].key; count++) {
+        described[count] = *MESSAGE(DaemonSetting, daemon_setting, .key = (char *)config_settings[count].key,
+                                    .value = format_value(&config_settings[count], config),
+                                    .source = config->origins[count].source,
+                                    .awaits_restart = config->origins[count].awaits_restart);
+        pointers[count] = &described[count];
+    }
+    Rg__DaemonSettings *borrowed =
+        MESSAGE(DaemonSettings, daemon_settings, .n_settings = count, .settings = pointers);
+    if (source->file)
+        borrowed->file = (char *)source->file;
+    Rg__DaemonSettings *owned = message_clone(&borrowed->base);
+    for (size_t i = 0; i < count; i++)
+        free(described[i].value);
+    return owned;
 }
 
 void config_print_help(FILE *out)

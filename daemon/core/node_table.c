@@ -63,6 +63,15 @@ struct known_node *node_table_add(struct node_table *nodes, const char *name)
     return node;
 }
 
+bool known_node_set_labels(struct known_node *node, const char *text)
+{
+    struct labels labels;
+    labels_parse(text ? text : "", &labels, NULL);
+    bool have_changed = strcmp(node->labels, labels.text) != 0;
+    snprintf(node->labels, sizeof node->labels, "%s", labels.text);
+    return have_changed;
+}
+
 void node_table_free(struct node_table *nodes)
 {
     for (size_t i = 0; i < nodes->count; i++)

@@ -10,6 +10,7 @@
 
 #include "daemon/core/link_quality.h"
 #include "proto/bounds.h"
+#include "proto/labels.h"
 
 /* One node. It outlasts the node's link. */
 struct known_node {
@@ -26,6 +27,7 @@ struct known_node {
     bool is_blocked;                     /* as its latest heartbeat said, so that outage is counted */
     bool has_bad_links;                  /* as it says in its heartbeats */
     char degraded[LINK_FAULT_BYTES_MAX]; /* what is wrong with its link, and not with the others'; or empty */
+    char labels[LABELS_BYTES_MAX];       /* the latest that it gave, if they were valid */
 };
 
 /* A zeroed table is empty. */
@@ -42,6 +44,9 @@ struct known_node *node_table_find(const struct node_table *nodes, const char *n
 /* Finds the node, or adds it. A table with NODES_MAX nodes makes room by forgetting one whose link has ended,
  * and returns NULL if it has none. */
 struct known_node *node_table_add(struct node_table *nodes, const char *name);
+
+/* Labels that are not valid, or NULL, count as none. Returns whether they have changed. */
+bool known_node_set_labels(struct known_node *node, const char *text);
 
 void node_table_free(struct node_table *nodes);
 

@@ -34,6 +34,7 @@ enum {
 struct daemon_server {
     struct config *config;
     const struct config_source *source;
+    Rg__DaemonSettings *in_effect; /* the config, as clients are told of it */
 
     uv_loop_t loop;
     uv_prepare_t prepare; /* runs before_sleep */
@@ -133,8 +134,9 @@ static void on_link_closed(void *context, void *peer)
     node_link_closed(server->node, peer);
 }
 
-static struct agent_settings agent_settings_of(const struct config *config)
+static struct agent_settings agent_settings_of(const struct daemon_server *server)
 {
+    const struct config *config = server->config;
     return (struct agent_settings){
         .node = config->node,
         .silence_timeout_ms = config->silence_timeout_ms,
@@ -142,13 +144,17 @@ static struct agent_settings agent_settings_of(const struct config *config)
         .kill_excluded = config->kill_excluded,
         .stall_notice_ms = config->stall_notice_ms,
         .key_file = config->key_file,
+        .labels = config->labels,
+        .quarantine_after = config->quarantine_after,
+        .quarantine_window_ms = config->quarantine_window_ms,
+        .in_effect = server->in_effect,
     };
 }
 
 static bool open_links(struct daemon_server *server, char *error)
 {
     const struct config *config = server->config;
-    struct agent_settings agent = agent_settings_of(config);
+    struct agent_settings agent = agent_settings_of(server);
     /* A node must be able to dial again well within the time that it may be silent. */
     struct links_settings settings = {
         .listen = config->listen,
@@ -302,7 +308,9 @@ static void on_reload_signal(uv_signal_t *handle, int number)
     }
     enum log_level old_level = config->log_level;
     struct config_changes changes = config_adopt(config, &fresh);
-    node_configure(server->node, agent_settings_of(config));
+    message_free(server->in_effect);
+    server->in_effect = config_describe(config, server->source);
+    node_configure(server->node, agent_settings_of(server));
     /* The outcome is logged if either the old level or the new one shows it. */
     log_set_level(MAX(old_level, config->log_level));
     if (*changes.left)
@@ -375,7 +383,7 @@ static struct consensus *open_consensus(struct daemon_server *server, const stru
 
 static bool open_core(struct daemon_server *server, const struct config *config, char *error)
 {
-    struct node_settings settings = {.agent = agent_settings_of(config), .voters = config->voters};
+    struct node_settings settings = {.agent = agent_settings_of(server), .voters = config->voters};
     settings.replaces_voters = config->replace_voters_after_ms > 0;
     snprintf(settings.listens_at, sizeof settings.listens_at, "%s", config_voter_address(config));
     if (settings.voters.count == 0) { /* a daemon with no peers is its own only voter, with no address */
@@ -441,6 +449,7 @@ bool server_run(struct config *config, const struct config_source *source, int r
         log_line(LOG_LEVEL_ERROR, "cannot start the event loop: %s", uv_strerror(failure));
         return false;
     }
+    server.in_effect = config_describe(config, source);
     bool started = open_all(&server);
     if (started) {
         start_handles(&server);
@@ -454,6 +463,7 @@ bool server_run(struct config *config, const struct config_source *source, int r
     }
     uv_run(&server.loop, UV_RUN_DEFAULT);
     uv_loop_close(&server.loop);
+    message_free(server.in_effect);
     reserve_close();
     if (server.gpu_watch && !gpu_watch_free(server.gpu_watch)) {
         log_sink_flush();

@@ -43,6 +43,13 @@ groups:
           summary: "GPUs marked as failed: {{ $value }}."
           description: "'regroup nodes' names them. They take no members until their marks are cleared."
 
+      - alert: RegroupNodeQuarantined
+        expr: max by (job) (regroup_quarantined_nodes) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Nodes that keep failing: {{ $value }}."
+          description: "'regroup nodes' has their failures. They take no new job until 'regroup undrain'."
+
       - alert: RegroupGroupFailed
         expr: sum by (job) (increase(regroup_events_total{kind="failed"}[15m])) > 0
         labels: {severity: warning}

@@ -132,7 +132,16 @@ tests:
     input_series:
       - {series: 'regroup_failed_gpus{job="c",instance="a"}', values: 0 1}
       - {series: 'regroup_stragglers{job="c",instance="a"}', values: 0 1x31}
+      - {series: 'regroup_quarantined_nodes{job="c",instance="a"}', values: 0 2}
     alert_rule_test:
+      - {alertname: RegroupNodeQuarantined, eval_time: 0m, exp_alerts: []}
+      - alertname: RegroupNodeQuarantined
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {job: c, severity: warning}
+            exp_annotations:
+              summary: "Nodes that keep failing: 2."
+              description: "'regroup nodes' has their failures. They take no new job until 'regroup undrain'."
       - {alertname: RegroupGpuFailed, eval_time: 0m, exp_alerts: []}
       - alertname: RegroupGpuFailed
         eval_time: 1m

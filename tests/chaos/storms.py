@@ -71,6 +71,7 @@ class Weather:
         """Until every node is up, and every job has taken a step at its full size."""
         healed = time.time()
         self.journal.write("healed")
+        self.wait_until(self.testbed.declare_nodes_repaired, lambda: "a quarantine could not be lifted")
 
         def unwell():
             self.launcher.finish_those_that_hold_a_node(healed)

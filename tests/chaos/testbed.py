@@ -81,5 +81,11 @@ class Testbed:
             self.events_since = ["--since", events[-1]["time"]]
         return events
 
+    def declare_nodes_repaired(self):
+        """As an operator would. A node that keeps failing is quarantined, and would take no new job."""
+        return all(
+            self.cluster.witness.daemon.cli("undrain", node.name).returncode == 0 for node in self.nodes
+        )
+
     def is_whole(self):
         return len(self.cluster.names("state", "up")) == len(self.nodes)

@@ -31,10 +31,10 @@ class Network:
             words += ["--key-file", path]
         return words
 
-    def start(self, name, keys=(OLD,), listen=None, silence_timeout="1s", **popen):
+    def start(self, name, keys=(OLD,), listen=None, silence_timeout="1s", arguments=(), **popen):
         log = self.lab.log_path(name)
         settings = {"silence_timeout": silence_timeout}
-        words = self.arguments(name, keys, listen)
+        words = [*self.arguments(name, keys, listen), *arguments]
         return self.lab.adopt(
             Daemon("regroupd", log.with_suffix(".sock"), log, settings, name, words, **popen)
         )

@@ -44,7 +44,12 @@ def group(name, state, members, founders, silent=(), gone=(), recovery=()):
 
 
 def event(sequence, kind, more=None):
-    return {1: sequence, 2: NOON_US + 250, 3: kind, 5: "job", 6: 2, 7: 70, **(more or {})}
+    return {1: sequence, 2: NOON_US + 250, 3: kind, 4: os.geteuid(), 5: "job", 6: 2, 7: 70, **(more or {})}
+
+
+def events_query(fields):
+    """As an admin's command sends it: for all users, and with the old failures."""
+    return encode({10: {2: {**fields, 40: {1: fields[1]} if 1 in fields else {}, 41: 1}}})
 
 
 def status(*groups):

@@ -224,7 +224,9 @@ void daemon_start(struct sim_daemon *daemon)
                   .silence_timeout_ms = SILENCE_MS,
                   .restart_grace_ms = RESTART_GRACE_MS,
                   .kill_excluded = sim.setup.kill_excluded,
-                  .stall_notice_ms = SILENCE_MS},
+                  .stall_notice_ms = SILENCE_MS,
+                  .quarantine_after = 3,
+                  .quarantine_window_ms = 86400000},
         .voters = first_voters(),
         .replaces_voters = sim.setup.replace_after_ms > 0,
     };

@@ -10,6 +10,7 @@
 #include "client/cli/output/sorting.h"
 #include "client/cli/output/status_lookup.h"
 #include "client/cli/owner.h"
+#include "proto/labels.h"
 #include "proto/lost_time.h"
 #include "proto/rules.h"
 #include "proto/text.h"
@@ -271,6 +272,42 @@ static json_t *json_from_drain(const Rg__Drain *drain)
     return object;
 }
 
+static json_t *json_from_users(const uint32_t *uids, size_t count)
+{
+    json_t *users = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_append(users, json_from_text(owner_name(uids[i]).text));
+    return users;
+}
+
+static json_t *json_from_quarantine(const Rg__NodeRecord *record)
+{
+    json_t *object = json_object();
+    json_t *failures = json_array();
+    put_text(object, "time", timestamp_utc(record->quarantined_us).text);
+    json_put(object, "everybody", json_boolean(record->bars_everybody));
+    json_put(object, "users", json_from_users(record->barred_uids, record->n_barred_uids));
+    for (size_t i = 0; i < record->n_failures; i++) {
+        json_t *failure = json_object();
+        put_text(failure, "time", timestamp_utc(record->failures[i]->time_us).text);
+        put_text(failure, "rule", rule_name(record->failures[i]->rule));
+        json_put(failure, "users", json_from_users(record->failures[i]->uids, record->failures[i]->n_uids));
+        json_append(failures, failure);
+    }
+    json_put(object, "failures", failures);
+    return object;
+}
+
+static json_t *json_from_labels(const char *text)
+{
+    json_t *object = json_object();
+    struct labels labels;
+    labels_parse(text, &labels, NULL);
+    for (size_t i = 0; i < labels.count; i++)
+        put_text(object, labels.list[i].key, labels.list[i].value);
+    return object;
+}
+
 static json_t *json_from_node(const Rg__NodeStatus *node)
 {
     json_t *object = json_object();
@@ -287,6 +324,8 @@ static json_t *json_from_node(const Rg__NodeStatus *node)
     json_put(object, "failed_gpus", marks);
     json_put(object, "drain", node->drain ? json_from_drain(node->drain) : json_null());
     json_put(object, "degraded", *node->degraded ? json_from_text(node->degraded) : json_null());
+    json_put(object, "quarantine", node->quarantine ? json_from_quarantine(node->quarantine) : json_null());
+    json_put(object, "labels", json_from_labels(node->labels));
     return object;
 }
 

@@ -18,6 +18,8 @@ bool node_is(const Rg__NodeStatus *node, enum node_condition condition)
         return node->state == RG__NODE_STATUS__STATE__LOST;
     case NODE_DOWN:
         return !is_up(node) && node->state != RG__NODE_STATUS__STATE__LOST;
+    case NODE_QUARANTINED:
+        return node->quarantine != NULL;
     case NODE_WITH_FAILED_GPU:
         return node->n_failed_gpus > 0;
     case NODE_DEGRADED:
@@ -25,7 +27,8 @@ bool node_is(const Rg__NodeStatus *node, enum node_condition condition)
     case NODE_DRAINED:
         return node->drain != NULL;
     default:
-        return is_up(node) && node->n_failed_gpus == 0 && !*node->degraded && !node->drain;
+        return is_up(node) && node->n_failed_gpus == 0 && !*node->degraded && !node->drain &&
+               !node->quarantine;
     }
 }
 

@@ -12,6 +12,7 @@
 enum node_condition {
     NODE_LOST, /* out of touch for long enough to have lost its members */
     NODE_DOWN, /* out of touch, but not yet lost */
+    NODE_QUARANTINED,
     NODE_WITH_FAILED_GPU,
     NODE_DEGRADED,
     NODE_DRAINED,

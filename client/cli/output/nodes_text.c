@@ -14,6 +14,8 @@
 #include "client/cli/output/fold.h"
 #include "client/cli/output/node_summary.h"
 #include "client/cli/output/sorting.h"
+#include "client/cli/owner.h"
+#include "proto/rules.h"
 
 /* What there is room for without --all. */
 enum {
@@ -22,6 +24,7 @@ enum {
     REASONS_MAX = 8,       /* for drains */
     GPUS_MAX = 8,
     DEGRADED_MAX = 8,
+    QUARANTINES_MAX = 8,
 };
 
 static const struct {
@@ -30,6 +33,7 @@ static const struct {
 } conditions[] = {
     [NODE_LOST] = {"lost", COLOUR_RED},
     [NODE_DOWN] = {"down", COLOUR_RED},
+    [NODE_QUARANTINED] = {"quarantined", COLOUR_YELLOW},
     [NODE_WITH_FAILED_GPU] = {"failed GPUs", COLOUR_YELLOW},
     [NODE_DEGRADED] = {"degraded", COLOUR_YELLOW},
     [NODE_DRAINED] = {"drained", COLOUR_YELLOW},
@@ -97,15 +101,37 @@ static const char *role_of(const Rg__NodeStatus *node)
     return "-";
 }
 
-static void print_row(const struct cli_screen *screen, const Rg__NodeStatus *node, int width)
+struct column_widths {
+    int name;
+    int address; /* 0 if no labels follow it */
+};
+
+static struct column_widths measure(Rg__NodeStatus *const *rows, size_t count)
+{
+    struct column_widths widths = {.name = strlen("NODE"), .address = strlen("ADDRESS")};
+    bool has_labels = false;
+    for (size_t i = 0; i < count; i++) {
+        widths.name = MAX(widths.name, (int)strnlen(rows[i]->name, NAME_BYTES_MAX));
+        widths.address = MAX(widths.address, (int)strnlen(rows[i]->address, ADDRESS_BYTES_MAX));
+        has_labels |= *rows[i]->labels != '\0';
+    }
+    if (!has_labels)
+        widths.address = 0;
+    return widths;
+}
+
+static void print_row(const struct cli_screen *screen, const Rg__NodeStatus *node,
+                      struct column_widths widths)
 {
     struct fixed_text heard = text_format("now");
     if (is_out_of_touch(node))
         heard = describe_age(0, (int64_t)(node->silent_ms * 1000));
     const char *address = *node->address ? node->address : "-";
-    struct fixed_text row =
-        text_format("%-*s  %-5s  %-11s  %7" PRIu32 "  %-11s  %s", width, node->name,
-                    node_state_name(node->state), role_of(node), node->members, heard.text, address);
+    struct fixed_text row = text_format("%-*s  %-5s  %-11s  %7" PRIu32 "  %-11s  %-*s", widths.name,
+                                        node->name, node_state_name(node->state), role_of(node),
+                                        node->members, heard.text, widths.address, address);
+    if (widths.address > 0)
+        row = text_format("%s  %s", row.text, *node->labels ? node->labels : "-");
     enum node_condition condition = worst_condition_of(node);
     screen_coloured(screen, condition == NODE_HEALTHY ? COLOUR_NONE : conditions[condition].colour, row.text);
     fputc('\n', screen->out);
@@ -133,14 +159,11 @@ static void print_table(const struct cli_screen *screen, const Rg__Nodes *nodes)
     Rg__NodeStatus **rows = sorted_copy(nodes->nodes, count, sizeof(Rg__NodeStatus *), by_concern);
     if (screen_limit(screen, count, ROWS_MAX) < count)
         count = keep_notable(rows, count);
-    int width = strlen("NODE");
-    for (size_t i = 0; i < count; i++) {
-        int length = (int)strnlen(rows[i]->name, NAME_BYTES_MAX);
-        width = MAX(width, length);
-    }
-    fprintf(screen->out, "\n%-*s  STATE  ROLE         MEMBERS  HEARD        ADDRESS\n", width, "NODE");
+    struct column_widths widths = measure(rows, count);
+    fprintf(screen->out, "\n%-*s  STATE  ROLE         MEMBERS  HEARD        %-*s%s\n", widths.name, "NODE",
+            widths.address, "ADDRESS", widths.address > 0 ? "  LABELS" : "");
     for (size_t i = 0; i < count; i++)
-        print_row(screen, rows[i], width);
+        print_row(screen, rows[i], widths);
     screen_omitted(screen, "", nodes->n_nodes - count);
     free(rows);
 }
@@ -221,12 +244,53 @@ static void print_degraded(const struct cli_screen *screen, const Rg__Nodes *nod
     screen_omitted(screen, "  ", count - screen_limit(screen, count, DEGRADED_MAX));
 }
 
+static struct fixed_text list_users(const uint32_t *uids, size_t count)
+{
+    struct fixed_text users = NO_TEXT;
+    for (size_t i = 0; i < count; i++)
+        text_add_to_list(&users, owner_name(uids[i]).text);
+    return users;
+}
+
+static void print_quarantine(const struct cli_screen *screen, const Rg__NodeStatus *node, int64_t now_us)
+{
+    const Rg__NodeRecord *record = node->quarantine;
+    struct fixed_text barred = list_users(record->barred_uids, record->n_barred_uids);
+    if (!*barred.text)
+        barred = text_format("%s", record->bars_everybody ? "everybody" : "other users");
+    struct fixed_text labels = *node->labels ? text_format(" (%s)", node->labels) : NO_TEXT;
+    screen_line(screen, "  %s%s, %s, for %s:", node->name, labels.text,
+                describe_age(record->quarantined_us, now_us).text, barred.text);
+    for (size_t i = 0; i < record->n_failures; i++) {
+        const Rg__NodeFailure *failure = record->failures[i];
+        screen_line(screen, "    %s: %s%s%s", describe_age(failure->time_us, now_us).text,
+                    rule_name(failure->rule), failure->n_uids > 0 ? ", with members of " : "",
+                    list_users(failure->uids, failure->n_uids).text);
+    }
+}
+
+static void print_quarantined(const struct cli_screen *screen, const Rg__Nodes *nodes, int64_t now_us)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < nodes->n_nodes; i++) {
+        if (!nodes->nodes[i]->quarantine)
+            continue;
+        count++;
+        if (count == 1)
+            fputs("\nquarantined nodes, which take no new job until 'regroup undrain NODE':\n", screen->out);
+        if (screen_limit(screen, count, QUARANTINES_MAX) == count)
+            print_quarantine(screen, nodes->nodes[i], now_us);
+    }
+    screen_omitted(screen, "  ", count - screen_limit(screen, count, QUARANTINES_MAX));
+}
+
 void nodes_text_print(const struct cli_screen *screen, const Rg__Nodes *nodes, int64_t now_us)
 {
     print_quorum(screen, nodes);
     if (nodes->n_nodes > ROWS_MAX)
         print_summary(screen, nodes);
     print_table(screen, nodes);
+    print_quarantined(screen, nodes, now_us);
     print_degraded(screen, nodes);
     print_drained(screen, nodes, now_us);
     print_failed_gpus(screen, nodes, now_us);

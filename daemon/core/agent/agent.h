@@ -19,12 +19,16 @@ enum { SESSIONS_PER_USER_MAX = 4096 };
 #define DEATH_BY_FUTEX "its process ended without regroup_leave (robust futex)"
 
 struct agent_settings {
-    const char *node;            /* this node's name */
-    uint32_t silence_timeout_ms; /* how long a member or a node may go without a heartbeat */
-    uint32_t restart_grace_ms;   /* how long a member or a node has to come back after a daemon's restart */
-    bool kill_excluded;          /* kill a member that was excluded for being frozen or hung */
-    uint32_t stall_notice_ms;    /* a wait of this length is announced as an event */
-    const char *key_file;        /* the agent only tells clients of it; may be NULL */
+    const char *node;              /* this node's name */
+    uint32_t silence_timeout_ms;   /* how long a member or a node may go without a heartbeat */
+    uint32_t restart_grace_ms;     /* how long a member or a node has to come back after a daemon's restart */
+    bool kill_excluded;            /* kill a member that was excluded for being frozen or hung */
+    uint32_t stall_notice_ms;      /* a wait of this length is announced as an event */
+    const char *key_file;          /* the agent only tells clients of it; may be NULL */
+    const char *labels;            /* this node's, as proto/labels.h writes them; may be NULL */
+    uint32_t quarantine_after;     /* so many failures of a node quarantine it; 0: none do */
+    uint32_t quarantine_window_ms; /* within this time */
+    const Rg__DaemonSettings *in_effect; /* all of the daemon's, for a client that asks; may be NULL */
 };
 
 /* How often members beat and the agent ticks: ten times per silence_timeout, and at least twice a second,

@@ -28,6 +28,15 @@ void query_refuse_without_quorum(struct agent *agent, struct session *session)
                    "there is no coordinator: this daemon cannot reach a majority of the voters");
 }
 
+static void answer_with_settings(const struct agent *agent, const struct session *session)
+{
+    static const Rg__DaemonSettings none = RG__DAEMON_SETTINGS__INIT;
+    const Rg__DaemonSettings *settings = agent->settings.in_effect ? agent->settings.in_effect : &none;
+    Rg__Answer *answer = MESSAGE(Answer, answer, .body_case = RG__ANSWER__BODY_SETTINGS,
+                                 .settings = (Rg__DaemonSettings *)settings);
+    session_send(agent, session, TO_CLIENT(ANSWER, answer, answer));
+}
+
 void query_receive(struct agent *agent, struct session *session, const Rg__Query *query)
 {
     if (query->body_case == RG__QUERY__BODY__NOT_SET) {
@@ -36,6 +45,10 @@ void query_receive(struct agent *agent, struct session *session, const Rg__Query
     }
     if (needs_admin(query) && !session->credentials.is_admin) {
         agent_refuse_invalid(agent, session, "that command is taken only on the admin socket");
+        return;
+    }
+    if (query->body_case == RG__QUERY__BODY_SETTINGS) {
+        answer_with_settings(agent, session);
         return;
     }
     /* Without a coordinator, a query reaches the next one only by being repeated. */

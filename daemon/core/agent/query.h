@@ -1,4 +1,5 @@
-/* A client's query, such as `regroup status` sends. The coordinator answers every one. */
+/* A client's query, such as `regroup status` sends. The coordinator answers all but that for this
+ * daemon's settings. */
 #ifndef DAEMON_CORE_AGENT_QUERY_H
 #define DAEMON_CORE_AGENT_QUERY_H
 

@@ -48,6 +48,10 @@ void cluster_figures_take(const struct coordinator *coordinator, struct cluster_
     for (size_t i = 0; i < around->state->marks.count; i++)
         if (!around->state->marks.list[i]->cleared)
             figures->failed_gpus++;
+    const struct quarantines *quarantines = &around->state->quarantines;
+    for (size_t i = 0; i < quarantines->record_count && figures->quarantined_count < QUARANTINED_MAX; i++)
+        if (quarantines->records[i]->quarantined_us)
+            figures->quarantined[figures->quarantined_count++] = quarantines->records[i];
 
     const struct group_state *group;
     LIST_FOREACH (group, &coordinator->groups, link)

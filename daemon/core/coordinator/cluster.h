@@ -3,6 +3,7 @@
 #define DAEMON_CORE_COORDINATOR_CLUSTER_H
 
 #include "client.pb-c.h"
+#include "daemon/core/state/quarantines.h"
 
 enum {
     LISTED_GROUPS_MAX = 256,
@@ -30,6 +31,8 @@ struct cluster_figures {
     uint64_t voters[NODE_STATES];  /* likewise */
     uint64_t groups[GROUP_STATES]; /* by Rg__GroupStatus__State */
     uint64_t drained_nodes, failed_gpus;
+    const Rg__NodeRecord *quarantined[QUARANTINED_MAX]; /* borrowed from the replicated state */
+    size_t quarantined_count;
     uint64_t members, spares, stragglers; /* over all groups */
     uint64_t stalled_groups, longest_stall_ms;
 

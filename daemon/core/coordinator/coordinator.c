@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "daemon/core/coordinator/admission/founders.h"
+#include "daemon/core/coordinator/admission/node_failures.h"
 #include "daemon/core/coordinator/admission/spares.h"
 #include "daemon/core/coordinator/attach.h"
 #include "daemon/core/coordinator/changes/requests.h"
@@ -162,6 +163,7 @@ static void view_was_stored(struct coordinator *coordinator, Rg__View *view)
 {
     struct group_state *group = groups_install_view(coordinator, view);
     founders_see_view(coordinator, view);
+    node_failures_see_view(coordinator, view);
     spares_review(coordinator);
     if (group)
         groups_reconsider(coordinator, group);
@@ -183,6 +185,12 @@ static void drain_was_stored(struct coordinator *coordinator, const Rg__DrainCha
     LIST_FOREACH (group, &coordinator->groups, link)
         groups_reconsider(coordinator, group);
     drain_see_stored(coordinator, change);
+}
+
+static void node_failure_was_stored(struct coordinator *coordinator, const Rg__CountedFailure *counted)
+{
+    node_failures_see_stored(coordinator, counted);
+    spares_review(coordinator); /* which holds back those on a quarantined node */
 }
 
 void coordinator_applied(struct coordinator *coordinator, const Rg__Entry *entry, struct moment now)
@@ -207,6 +215,8 @@ void coordinator_applied(struct coordinator *coordinator, const Rg__Entry *entry
     default:
         break;
     }
+    if (entry->body_case == RG__ENTRY__BODY_RECOVERY && entry->recovery->node_failure)
+        node_failure_was_stored(coordinator, entry->recovery->node_failure);
     events_wake_watchers(coordinator);
 }
 
@@ -224,6 +234,7 @@ void coordinator_tick(struct coordinator *coordinator, bool was_paused, struct m
         founders_tick(coordinator);
         spares_review(coordinator);
     }
+    node_failures_tick(coordinator, was_out_of_touch);
 
     struct group_state *group;
     LIST_FOREACH (group, &coordinator->groups, link)

@@ -135,6 +135,25 @@ static void put_cluster(struct metrics_text *out, const struct cluster_figures *
                "How long the longest of those has waited.");
 }
 
+static void put_quarantines(struct metrics_text *out, const struct cluster_figures *figures)
+{
+    put_single(out, "gauge", "regroup_quarantined_nodes", figures->quarantined_count,
+               "Nodes that keep failing, and take no new job.");
+    begin_family(out, "gauge", "regroup_quarantine_failures", "The failures on record of each of those.");
+    for (size_t i = 0; i < figures->quarantined_count; i++) {
+        const Rg__NodeRecord *record = figures->quarantined[i];
+        for (size_t rule = 1; rule < rg__rule__descriptor.n_values; rule++) {
+            size_t count = 0;
+            for (size_t j = 0; j < record->n_failures; j++)
+                count += record->failures[j]->rule == rule;
+            if (count > 0)
+                put(out, "%s{node=\"%s\",rule=\"%s\",bars=\"%s\"} %zu\n", out->family,
+                    escape(record->node).text, rule_name(rule), record->bars_everybody ? "everybody" : "some",
+                    count);
+        }
+    }
+}
+
 static void put_groups(struct metrics_text *out, const struct cluster_figures *figures)
 {
     static const struct {
@@ -173,8 +192,10 @@ char *exposition_write(const struct metrics_input *readings)
                "1 if this daemon is the coordinator.");
     if (readings->counters)
         put_counters(&out, readings->counters);
-    if (readings->figures)
+    if (readings->figures) {
         put_cluster(&out, readings->figures);
+        put_quarantines(&out, readings->figures);
+    }
     if (readings->figures && readings->per_group)
         put_groups(&out, readings->figures);
     return out.text;

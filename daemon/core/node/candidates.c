@@ -84,7 +84,8 @@ static unsigned merit_of(const struct node *node, const struct voters *present,
         merit += MERIT_INITIAL_VOTER;
     if (!shares_a_voters_host(node, present, known, address))
         merit += MERIT_OWN_HOST;
-    if (!drains_find(&node->state.drains, known->name))
+    if (!drains_find(&node->state.drains, known->name) &&
+        !quarantines_find(&node->state.quarantines, known->name))
         merit += MERIT_NOT_DRAINED;
     return merit;
 }

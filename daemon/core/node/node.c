@@ -42,6 +42,7 @@ struct node *node_create(const struct node_settings *settings, struct node_effec
     node->tick_due_us = now_us + node_heartbeat_us(node);
     node->self = node_table_add(&node->known_nodes, node_name(node));
     node->self->heard_us = now_us;
+    known_node_set_labels(node->self, settings->agent.labels);
 
     struct agent_effects agent_effects = effects.clients;
     agent_effects.context = node;
@@ -74,6 +75,8 @@ struct agent *node_agent(struct node *node)
 void node_configure(struct node *node, struct agent_settings settings)
 {
     node->settings.agent = settings;
+    if (known_node_set_labels(node->self, settings.labels))
+        peers_announce_labels(node);
     agent_configure(node->agent, settings);
     if (node->coordinator)
         coordinator_configure(node->coordinator, settings);

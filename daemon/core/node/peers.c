@@ -204,6 +204,14 @@ void peers_announce_term(const struct node *node)
             send_beat(node, peer);
 }
 
+void peers_announce_labels(const struct node *node)
+{
+    const struct peer *peer;
+    LIST_FOREACH (peer, &node->peers, link)
+        if (peer->is_dialled)
+            peer_send(node, peer, TO_PEER(LABELS, labels, MESSAGE(Text, text, .text = node->self->labels)));
+}
+
 /* Heartbeats are most of a large cluster's traffic. Only the coordinator judges a node by them, and a new one
  * announces itself and listens afresh. So the links to the other voters need just enough to stay open. */
 static void send_beat_if_due(const struct node *node, struct peer *peer, uint64_t now_us)
@@ -268,6 +276,7 @@ struct peer *node_link_opened(struct node *node, void *link, const char *dialled
                                    .newest_version = PEER_PROTOCOL_VERSION, .node = (char *)node_name(node),
                                    .boot = node->boot, .state_version = STATE_VERSION);
     hello->listens_at = node->settings.listens_at;
+    hello->labels = node->self->labels;
     peer_send(node, peer, TO_PEER(HELLO, hello, hello));
     return peer;
 }
@@ -308,6 +317,7 @@ static void open_accepted_link(struct node *node, struct peer *peer, const Rg__P
     known_node->unlinked_us = 0;
     known_node->state_version = hello->state_version ? hello->state_version : 1;
     memcpy(known_node->address, peer->address, sizeof known_node->address);
+    known_node_set_labels(known_node, hello->labels);
     if (hello->listens_at)
         text_copy_printable(peer->listens_at, sizeof peer->listens_at, hello->listens_at);
     dialling_send_voters(node, peer);
@@ -362,6 +372,10 @@ static void receive_while_open(struct node *node, struct peer *peer, const Rg__P
         break;
     case RG__PEER_MESSAGE__BODY_TO_AGENT:
         routing_deliver_to_agent(node, peer, message->to_agent);
+        break;
+    case RG__PEER_MESSAGE__BODY_LABELS:
+        if (peer->known_node)
+            known_node_set_labels(peer->known_node, message->labels->text);
         break;
     default: /* a later daemon's message, which this version can do without */
         break;

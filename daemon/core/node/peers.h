@@ -42,6 +42,9 @@ struct peer *peers_find_for_consensus(const struct node *node, const char *name)
 /* Tells each node that has dialled this one in which term it leads, without waiting for a heartbeat. */
 void peers_announce_term(const struct node *node);
 
+/* Tells each voter, since any may become the coordinator. */
+void peers_announce_labels(const struct node *node);
+
 /* Sends the heartbeats, and closes the links that have been silent for silence_timeout. */
 void peers_tick(struct node *node, bool was_paused, uint64_t now_us);
 

@@ -27,6 +27,8 @@ uint8_t *state_snapshot(const struct replicated_state *state, size_t *size)
     for (uint64_t sequence = history_oldest(history); sequence <= history->latest; sequence++)
         snapshot->events[snapshot->n_events++] = history_at(history, sequence);
     list_old_failures(&history->old_failures, snapshot);
+    snapshot->node_records = state->quarantines.records;
+    snapshot->n_node_records = state->quarantines.record_count;
 
     const struct stored_group *group;
     LIST_FOREACH (group, &state->groups, link) {
@@ -89,6 +91,8 @@ static void restore_empty_state(struct replicated_state *state, const Rg__Snapsh
     }
     for (size_t i = 0; i < snapshot->n_drains; i++)
         drains_add(&state->drains, snapshot->drains[i]);
+    for (size_t i = 0; i < snapshot->n_node_records; i++)
+        quarantines_restore(&state->quarantines, snapshot->node_records[i]);
     state->marks.list = allocate(snapshot->n_marks, sizeof(Rg__StoredMark *));
     for (size_t i = 0; i < snapshot->n_marks; i++)
         state->marks.list[state->marks.count++] = message_clone(&snapshot->marks[i]->base);

@@ -1,5 +1,7 @@
 #include "daemon/core/state/soundness.h"
 
+#include "daemon/core/state/quarantines.h"
+#include "proto/text.h"
 #include "proto/validation.h"
 #include "proto/view.h"
 
@@ -20,6 +22,9 @@ bool entry_is_sound(const Rg__Entry *entry)
     case RG__ENTRY__BODY_CHANGE:
         return change_is_sound(entry->change->change);
     case RG__ENTRY__BODY_RECOVERY:
+        if (entry->recovery->node_failure)
+            return name_is_valid(entry->recovery->node_failure->node) &&
+                   node_failure_is_sound(entry->recovery->node_failure->failure);
         return !entry->recovery->note || entry->recovery->note->note;
     case RG__ENTRY__BODY_DRAIN:
         return entry->drain->drain != NULL;
@@ -62,6 +67,9 @@ bool snapshot_is_sound(const Rg__Snapshot *snapshot)
             return false;
     for (size_t i = 0; i < snapshot->n_old_failures; i++)
         if (!event_is_sound(snapshot->old_failures[i]))
+            return false;
+    for (size_t i = 0; i < snapshot->n_node_records; i++)
+        if (!node_record_is_sound(snapshot->node_records[i]))
             return false;
     for (size_t i = 0; i < snapshot->n_marks; i++)
         if (!snapshot->marks[i]->mark)

@@ -210,6 +210,8 @@ bool state_apply(struct replicated_state *state, const Rg__Entry *entry)
     case RG__ENTRY__BODY_VIEW:
         return apply_view(state, entry->view, entry->time_us);
     case RG__ENTRY__BODY_RECOVERY:
+        if (entry->recovery->node_failure)
+            return quarantines_count_failure(&state->quarantines, entry->recovery->node_failure);
         if (entry->recovery->wait)
             return apply_wait(state, entry->recovery->wait, entry->time_us);
         if (entry->recovery->restartable_group)
@@ -220,10 +222,12 @@ bool state_apply(struct replicated_state *state, const Rg__Entry *entry)
     case RG__ENTRY__BODY_CHANGE:
         return apply_change(state, entry->change);
     case RG__ENTRY__BODY_DRAIN:
-        if (entry->drain->undo)
+        if (entry->drain->undo) {
             drains_remove(&state->drains, entry->drain->drain->node);
-        else
+            quarantines_lift(&state->quarantines, entry->drain->drain->node);
+        } else {
             drains_add(&state->drains, entry->drain->drain);
+        }
         return true;
     case RG__ENTRY__BODY_GPU_MARK:
         return marks_add(&state->marks, entry->gpu_mark);
@@ -245,4 +249,5 @@ void state_free(struct replicated_state *state)
     history_free(&state->history);
     marks_free(&state->marks);
     drains_free(&state->drains);
+    quarantines_free(&state->quarantines);
 }

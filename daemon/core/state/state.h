@@ -10,6 +10,7 @@
 #include "daemon/core/state/history.h"
 #include "daemon/core/state/marks.h"
 #include "daemon/core/state/planned_changes.h"
+#include "daemon/core/state/quarantines.h"
 #include "log.pb-c.h"
 
 /* A daemon stops at an entry or a snapshot that needs a higher version, since it would misread it. */
@@ -39,6 +40,7 @@ struct replicated_state {
     struct history history;
     struct marks marks;
     struct drains drains;
+    struct quarantines quarantines;
 };
 
 /* Returns false, and only counts the entry, if it is malformed or does not follow from the state: a view that

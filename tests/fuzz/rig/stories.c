@@ -91,7 +91,7 @@ static void a_member_hangs_while_a_user_watches(struct script *script)
     TELL(script, STEP(ACT, 0, ENTER_COLLECTIVE), STEP(ACT, 1, ENTER_COLLECTIVE), STEP(PASS, 11, 0));
     connect_asker(script, ASKER);
     ASK(script, ASKER, STATUS, status, StatusQuery, status_query, .group = "job");
-    ASK(script, ASKER, NODES, nodes, NodesQuery, nodes_query, );
+    ASK(script, ASKER, NODES, nodes, NodesQuery, nodes_query, .counts_all_users = true);
     TELL(script, STEP(PASS, 11, 0));
     ASK(script, ASKER, EVENTS, events, EventsQuery, events_query, .group = "job", .wait = true);
     ASK(script, ASKER, EVICT, evict, Evict, evict, .group = "job", .member = 1);

@@ -24,6 +24,7 @@ from harness.scripted import (
     WAITING,
     encode,
     event,
+    events_query,
     group,
     member,
     node,
@@ -104,7 +105,7 @@ def test_events_page_through_and_mention_a_gap(ask):
         {"sequence": 5, "kind": "excluded", **common, **death},
         {"sequence": 6, "kind": "recovered", **common, "size": 5, "method": "shrink", **timing},
     ]
-    assert done.queries[1] == encode({10: {2: {2: 5}}})
+    assert done.queries[1] == events_query({2: 5})
     assert (done.returncode, done.stderr.count("may be missing")) == (0, 1)
 
 
@@ -125,7 +126,7 @@ def test_events_for_people_are_one_harmless_line_each(ask):
 )
 def test_since_a_timestamp(ask, since, offset_us):
     done = ask(["events", "--since", since], page([], 0))
-    assert done.queries == [encode({10: {2: {3: NOON_US + offset_us}}})]
+    assert done.queries == [events_query({3: NOON_US + offset_us})]
 
 
 @pytest.mark.parametrize("form", [[], ["--json"]])
@@ -177,14 +178,14 @@ def test_follow_resumes_where_the_quorum_was_lost(ask):
     done = ask(["events", "--follow", "--json"], *replies)
     assert [json.loads(line)["sequence"] for line in done.stdout.splitlines()] == [5, 6]
     asked = [{}, {2: 5, 4: 1}, {2: 5}, {2: 5}, {2: 6, 4: 1}]
-    assert done.queries == [encode({10: {2: query}}) for query in asked]
+    assert done.queries == [events_query(query) for query in asked]
     assert (done.returncode, done.stderr.count("no quorum"), done.stderr.count("answers again")) == (3, 1, 1)
 
 
 def test_follow_starts_over_with_a_new_history(ask):
     first = page([event(1, FORMED)], 1)
     done = ask(["events", "--follow"], page([], 9), refusal(NO_QUORUM), page([], 1), first, refusal(INVALID))
-    assert done.queries[3] == encode({10: {2: {4: 1}}}) and "lost its history" in done.stderr
+    assert done.queries[3] == events_query({4: 1}) and "lost its history" in done.stderr
 
 
 def test_watch_outlasts_the_loss_of_the_quorum(ask):
@@ -216,7 +217,10 @@ def test_nodes_as_json(ask):
     done = ask(["nodes", "--json"], nodes(node("a", DOWN, voter=True, silent_ms=7)))
     expected = {"name": "a", "state": "down", "voter": True, "coordinator": False, "address": "a:1"}
     expected |= {"silent_ms": 7, "members": 8, "failed_gpus": []}
-    assert json.loads(done.stdout) == {"term": 4, "nodes": [{**expected, "drain": None, "degraded": None}]}
+    assert json.loads(done.stdout) == {
+        "term": 4,
+        "nodes": [{**expected, "drain": None, "degraded": None, "quarantine": None, "labels": {}}],
+    }
 
 
 @pytest.mark.parametrize(
@@ -315,7 +319,7 @@ def test_why_for_people_over_several_epochs_and_pages(ask):
         "    +2.5 ms, epoch 3: recovered in 12.3 ms (fence 0.1, decide 0.2, rebuild 12.0) by init, "
         "with 4 members at step 70",
     ]
-    assert done.queries[2] == encode({10: {2: {1: "job", 2: 5}}})
+    assert done.queries[2] == events_query({1: "job", 2: 5})
 
 
 @pytest.mark.parametrize(

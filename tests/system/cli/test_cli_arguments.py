@@ -27,7 +27,10 @@ def test_every_command_and_option_is_in_the_manual(regroup):
         path.read_text() for path in docs.glob("*.md") if path.stem in ("cli", "run", "torchrun")
     )
     commands = re.findall(r"^  ([a-z]+) ", regroup("--help").stdout, re.MULTILINE)
-    assert " ".join(commands) == "status events why run evict nodes drain undrain keygen voter gpu doctor"
+    assert (
+        " ".join(commands)
+        == "status events why run evict nodes drain undrain settings keygen voter gpu doctor"
+    )
     for command in commands:
         text = regroup(command, "--help").stdout
         assert text.startswith(f"Usage: regroup {command} ")

@@ -106,6 +106,7 @@ QUERIES = [
     ("status", [status()], None),
     ("events", [page([], 0)], None),
     ("nodes", [ALONE], None),
+    ("settings", [{7: {40: {}}}], None),
     ("evict job 0", [DONE], [refusal(FAILED)]),
     ("drain a", [DONE], [refusal(FAILED)]),
     ("undrain a", [DONE], [refusal(FAILED)]),

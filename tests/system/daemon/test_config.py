@@ -1,5 +1,6 @@
 """The daemon's file of settings: when it is wrong, and on SIGHUP. unit/test_config.c has its forms."""
 
+import json
 import os
 import re
 import subprocess
@@ -8,7 +9,7 @@ import pytest
 from harness.configured import Configured, reload
 from harness.job import Job
 from harness.peers import NEW, OLD, Network, await_log, await_up
-from harness.processes import BIN, PATIENCE, clean_environment
+from harness.processes import BIN, PATIENCE, clean_environment, wait_until
 
 
 def regroupd(*arguments):
@@ -60,6 +61,14 @@ def check(lab, content, *flags):
         ("voters = a=x:1,\n\u00a0b=y:1", ":2: voters is '??b=y:1', with a symbol that is not ASCII"),
         ("node\u00a0= a", ":1: there is no setting 'node??'; did you mean node?"),
         ('voters = "a=x:1,\n  b=y:1"', ":1: a quote is not closed"),
+        ("labels = rack", "'rack' is not KEY=VALUE"),
+        ("labels = rack=<b>", "'rack=<b>' needs a key and a value of letters"),
+        ("labels = rack=", "'rack=' needs a key and a value"),
+        ("labels = a=1, a=2", "'a=2' repeats a key"),
+        ("labels = " + ",".join(f"k{i}=v" for i in range(17)), "'k16=v' is one too many"),
+        pytest.param("labels = a=" + "x" * 254, "makes them too long", id="long label"),
+        ("quarantine_after = 17", "must be a number from 0 to 16"),
+        ("quarantine_window = 31d", "must be a duration from 1min to 30d"),
         pytest.param("#" * 70000, "over 64 KiB", id="huge"),
         ("node = a\nvoters = a=x:1", "a voter needs --state-dir or state_dir"),
     ],
@@ -126,6 +135,61 @@ def test_a_reload_takes_what_it_can_and_a_bad_file_changes_nothing(lab):
     job.finish(2)
     assert job[2].is_frozen()
     assert "excluded group=job" in daemon.log() and "recovered" not in daemon.log()
+
+
+def settings_of(daemon):
+    listed = json.loads(daemon.output("settings", "--json"))["settings"]
+    return {each["key"]: (each["value"], each["source"], each["awaits_restart"]) for each in listed}
+
+
+def test_the_settings_in_effect_follow_a_reload(lab):
+    daemon = Configured(lab, "stall_notice = 90s\nlog_level = error\nsilence_timeout = 40s", log_level="info")
+    before = settings_of(daemon)
+    assert list(before) == re.findall(r"^  (\w+) ", regroupd("--help").stdout, re.MULTILINE)
+    assert before["stall_notice"] == ("90s", "file", False)
+    assert before["log_level"] == ("info", "flag", False)
+    assert before["restart_grace"] == ("10s", "default", False)
+    assert before["listen"] == (None, "default", False)
+
+    daemon.reload("restart_grace = 10s\nsilence_timeout = 41s\nlabels = rack=r1,\n  socket=2")
+    after = before | {
+        "stall_notice": ("10s", "default", False),
+        "restart_grace": ("10s", "file", False),
+        "silence_timeout": ("40s", "file", True),
+        "labels": ("rack=r1,socket=2", "file", False),
+    }
+    assert settings_of(daemon) == after
+    assert re.search(r"\nsilence_timeout +file +40s  \(a restart", daemon.output("settings"))
+    assert re.search(r"ADDRESS +LABELS\nnode-a .* rack=r1,socket=2\n", daemon.output("nodes"))
+    daemon.reload("restart_grace = 1s\nnonsense")
+    assert settings_of(daemon) == after
+
+
+def test_the_settings_need_no_quorum_and_never_hold_the_key(lab):
+    network = Network(lab, voters="ab")
+    daemon = network.start("a")
+    assert settings_of(daemon)["voters"][0] == f"a={network.addresses['a']},b={network.addresses['b']}"
+    assert OLD not in daemon.output("settings") + daemon.output("settings", "--json")
+
+
+def test_labels_reach_the_coordinator_and_outlast_their_node(lab):
+    network = Network(lab)
+    voter = network.start("a")
+    file = lab.folder / "b.conf"
+    file.write_text("labels = rack=r1")
+    node = network.start("b", arguments=["--config", file])
+
+    def labels():
+        return {each["name"]: each["labels"] for each in json.loads(voter.output("nodes", "--json"))["nodes"]}
+
+    await_up(voter, "ab")
+    assert labels() == {"a": {}, "b": {"rack": "r1"}}
+    file.write_text("labels = rack=r2, example.org/zone=west")
+    reload(node)
+    wait_until(lambda: labels()["b"] == {"rack": "r2", "example.org/zone": "west"}, "the new labels show")
+    node.stop()
+    await_up(voter, "a")
+    assert labels()["b"]["rack"] == "r2"
 
 
 def test_a_key_is_rotated_by_reloads(lab):

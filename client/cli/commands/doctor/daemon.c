@@ -105,6 +105,9 @@ static void check_nodes(struct check_results *results, const Rg__Nodes *nodes)
         [NODE_LOST] = {"nodes", "lost", "Check the power, the network and regroupd there."},
         [NODE_DOWN] = {"nodes", "out of touch",
                        "Unless regroupd is restarting there, check it and the network."},
+        [NODE_QUARANTINED] =
+            {"nodes", "quarantined",
+             "'regroup nodes' has their failures. After the repair, use 'regroup undrain NODE'."},
         [NODE_WITH_FAILED_GPU] =
             {"gpus", "with failed GPUs",
              "Reset or replace those in 'regroup nodes', then use 'regroup gpu clear NODE'."},

@@ -20,7 +20,7 @@ bool restrictions_need_check(const struct run_job *job)
 bool restrictions_await_refusal(const struct run_job *job, const Rg__NodeStatus *node)
 {
     return restrictions_need_check(job) && job->group == GROUP_UNFORMED &&
-           (node->drain || node->n_failed_gpus > 0);
+           (node->drain || node->quarantine || node->n_failed_gpus > 0);
 }
 
 /* A replacement can move to a spare GPU, but the founders of each start take the first ones. */

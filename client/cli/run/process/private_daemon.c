@@ -28,7 +28,7 @@ enum {
     DAEMON_START_MS = 30000,
     DAEMON_STOP_MS = 3000,
     DAEMON_RESTARTS_MAX = 5,
-    OPTIONS_MAX = 11 + SETTINGS_MAX, /* those that this file adds, and the user's */
+    OPTIONS_MAX = 12 + SETTINGS_MAX, /* those that this file adds, and the user's */
 };
 
 /* The words point into the rest of the struct, and into the config. */
@@ -126,6 +126,8 @@ static void add_cluster_options(struct daemon_command_line *line, const struct r
     /* Its task starts it again at once. One that stays away has gone with that task, and so have its members.
      */
     add_option(line, "--set", "restart_grace=3s");
+    /* A job's nodes come back after reboots and evictions, and it has no operator to lift a quarantine. */
+    add_option(line, "--set", "quarantine_after=0");
 }
 
 static void build_command_line(struct daemon_command_line *line, const struct run_config *config,

@@ -118,7 +118,8 @@ bool founder_is_refused(const struct coordinator *coordinator, const struct stor
     refusal->is_restriction = false;
     if (running && conflicts_with_running(running->view, join, why)) {
         refusal->code = RG__REFUSAL__CODE__INVALID;
-    } else if (restrictions_bar_node(coordinator, node, why)) {
+    } else if (restrictions_bar_node(coordinator, node, why) ||
+               restrictions_bar_founder(coordinator, node, founder, why)) {
         refusal->code = RG__REFUSAL__CODE__DRAINED;
         refusal->explains_absence = true;
         refusal->is_restriction = true;

@@ -94,6 +94,11 @@ bool holds_apply_to(const struct coordinator *coordinator, const struct group_st
 {
     if (group->view->awaits_newcomers)
         return false;
+    const Rg__NodeRecord *quarantine = quarantines_find(&coordinator->inputs.state->quarantines, node);
+    if (quarantine && quarantine_bars(quarantine, group->view->uid)) {
+        snprintf(why, TEXT_BYTES_MAX, "its node is quarantined, and the group can do without it");
+        return true;
+    }
     /* A degraded node that the group has kept costs it no more with one further member. */
     const struct known_node *known = node_table_find(coordinator->inputs.known_nodes, node);
     if (known && *known->degraded && !group_state_node(group, node)) {

@@ -1,5 +1,5 @@
-/* The nodes whose newcomers a group does without for now, since they would bring a bad link back into it. A
- * group that is waiting for newcomers takes them all the same. */
+/* The nodes whose newcomers a group does without for now, since they would bring a bad link back into it, or
+ * the node is quarantined. A group that is waiting for newcomers takes them all the same. */
 #ifndef DAEMON_CORE_COORDINATOR_ADMISSION_HOLDS_H
 #define DAEMON_CORE_COORDINATOR_ADMISSION_HOLDS_H
 

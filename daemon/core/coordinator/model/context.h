@@ -25,6 +25,18 @@ struct coordinator {
     TAILQ_HEAD(, queued_query) queued_queries;   /* queries/queries.c: by arrival */
     LIST_HEAD(, event_watcher) event_watchers;   /* queries/events.c */
 
+    /* admission/node_failures.c: a failure that is watched for a while, to see whether it is that node's
+     * alone. */
+    struct watched_failure {
+        char node[NAME_BYTES_MAX + 1]; /* empty if there is none */
+        Rg__Rule rule;
+        struct moment since;
+        uint64_t node_heard_us; /* when the node had last been heard */
+        bool is_excused;
+        uint32_t uids[FAILURE_USERS_MAX];
+        size_t uid_count;
+    } watched_failure;
+
     /* queries/voter_replacement.c: the client that waits for a voter to be replaced. */
     struct {
         char node[NAME_BYTES_MAX + 1]; /* empty if there is none */

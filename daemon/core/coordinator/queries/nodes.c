@@ -8,7 +8,7 @@
 #include "daemon/core/coordinator/queries/visibility.h"
 
 /* A known_nodes serves as a sorted set of names, and the caller frees it. Voters, and nodes with members,
- * marks or a drain, are listed even if they have never dialled here. */
+ * marks, a drain or a quarantine, are listed even if they have never dialled here. */
 static struct node_table list_names(const struct coordinator *coordinator)
 {
     const struct coordinator_inputs *around = &coordinator->inputs;
@@ -28,6 +28,10 @@ static struct node_table list_names(const struct coordinator *coordinator)
     const struct drains *drains = &around->state->drains;
     for (size_t i = 0; i < drains->count; i++)
         node_table_add(&names, drains->list[i]->node);
+    const struct quarantines *quarantines = &around->state->quarantines;
+    for (size_t i = 0; i < quarantines->record_count; i++)
+        if (quarantines->records[i]->quarantined_us)
+            node_table_add(&names, quarantines->records[i]->node);
     return names;
 }
 
@@ -86,7 +90,22 @@ static uint32_t count_members(const struct coordinator *coordinator, const char 
     return count;
 }
 
-/* The result borrows everything but its array of failed GPUs. */
+/* A copy, which does not tell a user who else uses the node. record may be NULL. */
+static Rg__NodeRecord *describe_quarantine(const Rg__NodeRecord *record, const Rg__ForwardedQuery *asked)
+{
+    if (!record)
+        return NULL;
+    Rg__NodeRecord *copy = message_clone(&record->base);
+    for (size_t i = 0; !asked->is_admin && i < copy->n_failures; i++)
+        copy->failures[i]->n_uids = 0;
+    copy->n_barred_uids = 0;
+    for (size_t i = 0; i < record->n_barred_uids; i++)
+        if (query_covers_user(asked, record->barred_uids[i]))
+            copy->barred_uids[copy->n_barred_uids++] = record->barred_uids[i];
+    return copy;
+}
+
+/* The result borrows everything but its quarantine and its array of failed GPUs. */
 static Rg__NodeStatus describe_node(const struct coordinator *coordinator, char *name,
                                     const Rg__ForwardedQuery *asked)
 {
@@ -104,8 +123,11 @@ static Rg__NodeStatus describe_node(const struct coordinator *coordinator, char 
     status.silent_ms = node_loss_silence(coordinator, name).ms;
     status.state = known_node_state(coordinator, name);
     status.drain = (Rg__Drain *)drains_find(&around->state->drains, name);
-    if (known)
+    status.quarantine = describe_quarantine(quarantines_find(&around->state->quarantines, name), asked);
+    if (known) {
         status.degraded = known->degraded;
+        status.labels = known->labels;
+    }
     status.members = count_members(coordinator, name, asked);
     add_failed_gpus(&around->state->marks, &status);
     return status;
@@ -124,8 +146,10 @@ void known_nodes_answer(struct coordinator *coordinator, const char *node, const
         MESSAGE(Nodes, nodes, .n_nodes = names.count, .nodes = pointers, .term = coordinator->inputs.term);
     effect_answer(coordinator, node, asked->session_id, ANSWER(NODES, nodes, nodes));
 
-    for (size_t i = 0; i < names.count; i++)
+    for (size_t i = 0; i < names.count; i++) {
         free(statuses[i].failed_gpus);
+        message_free(statuses[i].quarantine);
+    }
     free(pointers);
     free(statuses);
     node_table_free(&names);

@@ -1,4 +1,4 @@
-/* Which groups a query is about. This is the only place that lets anyone see another user's. */
+/* Which groups a query is about. Nothing else lets a query see another user's groups. */
 #ifndef DAEMON_CORE_COORDINATOR_QUERIES_VISIBILITY_H
 #define DAEMON_CORE_COORDINATOR_QUERIES_VISIBILITY_H
 
