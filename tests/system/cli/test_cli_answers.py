@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import pwd
 
 import pytest
 from harness.scripted import (
@@ -99,6 +100,7 @@ def test_colour_on_a_terminal(ask, env, coloured):
 def test_events_page_through_and_mention_a_gap(ask):
     done = ask(["events", "--json"], page([DEATH], 5, more=True, lost=True), page([RECOVERY], 6))
     common = {"time": "2031-05-17T12:00:00.000250Z", "group": "job", "epoch": 2, "step": 70}
+    common |= {"uid": os.geteuid(), "user": pwd.getpwuid(os.geteuid()).pw_name}
     death = {"member": 0, "node": "a", "pid": 100, "rule": "died", "detail": "its process exited"}
     timing = {"recovery_ms": 12.3, "fence_ms": 0.1, "decide_ms": 0.2, "rebuild_ms": 12}
     assert [json.loads(line) for line in done.stdout.splitlines()] == [

@@ -1,5 +1,6 @@
 """The daemon's rules: min_size, silence, time limits, and groups kept apart."""
 
+import json
 import os
 import signal
 from pathlib import Path
@@ -198,9 +199,11 @@ def test_each_user_has_names_and_events_of_their_own(lab, daemon):
         stranger.receive(wire.VIEW)
         onlooker.send(wire.status_query())
         assert onlooker.receive(wire.ANSWER).count(b"job") == 1
-        assert daemon.groups()["job"]["size"] == 2
+        assert [
+            each["size"] for each in json.loads(daemon.output("status", "root/job", "--json"))["groups"]
+        ] == [2]
     wait_until(lambda: f"failed group=job uid={NOBODY}" in daemon.log(), "the stranger's group has failed")
-    assert [event["kind"] for event in daemon.events()] == ["formed"]
+    assert [event["kind"] for event in daemon.events() if event["uid"] == 0] == ["formed"]
     assert {step["epoch"] for step in job.finish(2)} == {1}
 
 

@@ -202,8 +202,9 @@ def test_clients_leave_descriptors_for_the_operator_and_the_log(daemon, strain):
     strain.cap(RLIMIT_NOFILE, 128)
     fill(strain, uid=NOBODY)
     assert "no descriptor left for another client" in fill(strain)
-    assert "RLIMIT_NOFILE" in daemon.cli("status").stderr
+    assert "RLIMIT_NOFILE" in daemon.cli("evict", "none", 0).stderr
     daemon.output("undrain", "node-a")
+    daemon.output("status")
     assert "no descriptor left" in fill(strain, path=admin_socket(daemon.socket))
     daemon.await_rest()
     strain.job.kill(2)

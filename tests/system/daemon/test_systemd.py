@@ -79,7 +79,8 @@ def manager(lab, bind):
 
     def pending():
         """Linux lists a connection that waits to be accepted under the listener's path."""
-        return Path("/proc/net/unix").read_text().count(f" {path}\n") - 1
+        listed = Path("/proc/net/unix").read_text()
+        return sum(listed.count(f" {each}\n") - 1 for each in (path, admin_socket(path)))
 
     yield SimpleNamespace(socket=path, script=script, fds=fds, start=start, pending=pending)
     for fd in fds:
