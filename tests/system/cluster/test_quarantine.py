@@ -29,6 +29,9 @@ def lose_until_quarantined(lab, voter, bad):
         name = f"victim{attempt}"
         job = Job(lab, voter, 2, name=name, each={1: {"REGROUP_SOCKET": bad.socket}}, **ROOM)
         job.do("run 1")
+        whole = Job(lab, bad, 1, name="whole")
+        whole.kill(0)
+        wait_until(lambda: "whole" not in voter.groups(), "that group has failed")
         bad.freeze()
         job.forget(1)
         job.do("run 2")
@@ -65,6 +68,8 @@ def test_a_node_that_keeps_failing_takes_no_new_job_until_it_is_undrained(lab):
     assert 'regroup_quarantine_failures{node="c",rule="node_lost",bars="some"} 1\n' in metrics
     assert "\nregroup_quarantined_nodes 1\n" in metrics
 
+    # This job is between two starts.
+    Job(lab, bad, 1, name="whole").finish(1)
     refused = Worker(lab, bad.socket, 0, 1, name="new").do("join", None)
     assert "node c is quarantined" in refused["error"]
     stranger = Stranger(lab, bad)

@@ -20,7 +20,8 @@ bool restrictions_bar_node(const struct coordinator *coordinator, const char *no
     return true;
 }
 
-/* Whether 'regroup run' has decided to start this job again, and that start has yet to form its group. */
+/* Whether the job may be between two starts. The tasks of a job write down their verdict, but a job on one
+ * node writes none, so there the failure of its group has to do. */
 static bool is_restarting(const struct coordinator *coordinator, uint32_t uid, const char *name)
 {
     const struct history *history = &coordinator->inputs.state->history;
@@ -32,6 +33,8 @@ static bool is_restarting(const struct coordinator *coordinator, uint32_t uid, c
         Rg__TaskNote__Kind note = event->note ? event->note->kind : RG__TASK_NOTE__KIND__UNKNOWN;
         if (note == RG__TASK_NOTE__KIND__RESTART)
             return true;
+        if (event->kind == RG__EVENT__KIND__FAILED)
+            return !event->is_final;
         if (note == RG__TASK_NOTE__KIND__GIVE_UP || event->kind == RG__EVENT__KIND__FORMED)
             return false;
     }
