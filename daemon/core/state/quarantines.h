@@ -1,8 +1,7 @@
 /* Each node's latest failures, and the quarantines that follow from them. A zeroed list is empty.
  *
  * A program can bring its node down, as by exhausting its memory. So while some user had members on the node
- * at every failure, the quarantine bars only such users. It bars everybody once no one user can be the cause.
- */
+ * at every failure, the quarantine bars only such users. It bars everybody if there is none. */
 #ifndef DAEMON_CORE_STATE_QUARANTINES_H
 #define DAEMON_CORE_STATE_QUARANTINES_H
 

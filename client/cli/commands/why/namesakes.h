@@ -4,8 +4,7 @@
 
 #include "client/cli/commands/why/explanation.h"
 
-/* A zeroed list is empty. It keeps copies, which the daemon's bounds on its groups and its history bound too.
- */
+/* A zeroed list is empty. It keeps copies, so the daemon's bounds on its history hold here too. */
 struct namesakes {
     struct group_history *list;
     size_t count;
