@@ -11,7 +11,12 @@ def one_event_log(run):
         for event in answer["events"]:
             if event != run.events[event["sequence"]]:
                 yield f"{answer['node']} told of {event}, and another of {run.events[event['sequence']]}"
-    if run.events and len(run.events) != max(run.events) - min(run.events) + 1:
+    # Of the earliest groups that filled the history, the daemons rightly keep only the failures.
+    filled = max(
+        (number for number, event in run.events.items() if event["group"].startswith("fill-")), default=0
+    )
+    numbers = [number for number in run.events if number >= filled]
+    if numbers and len(numbers) != max(numbers) - min(numbers) + 1:
         yield "the events have a gap"
 
 
