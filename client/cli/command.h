@@ -23,6 +23,7 @@ int events_command(const struct cli_arguments *arguments);
 int why_command(const struct cli_arguments *arguments);
 int report_command(const struct cli_arguments *arguments);
 int nodes_command(const struct cli_arguments *arguments);
+int settings_command(const struct cli_arguments *arguments);
 int keygen_command(const struct cli_arguments *arguments);
 int voter_command(const struct cli_arguments *arguments);
 int gpu_command(const struct cli_arguments *arguments);

@@ -9,6 +9,7 @@
 #include "client/cli/output/fixed_text.h"
 #include "client/cli/output/json.h"
 #include "client/cli/output/json_records.h"
+#include "client/cli/owner.h"
 #include "proto/lost_time.h"
 #include "proto/rules.h"
 #include "proto/text.h"
@@ -133,11 +134,12 @@ static void add_instant(struct event_trace *trace, const json_t *track, const Rg
 
 void trace_add(struct event_trace *trace, const Rg__Event *event)
 {
-    json_t *track = track_of(trace, event->group);
+    struct fixed_text group = owner_label(event->uid, event->group);
+    json_t *track = track_of(trace, group.text);
     if (event->kind == RG__EVENT__KIND__RECOVERED && event->timing)
         add_recovery(trace, track, event);
     else if (event->lost_time)
-        add_lost_time(trace, track_of(trace, text_format("%s: lost time", event->group).text), event);
+        add_lost_time(trace, track_of(trace, text_format("%s: lost time", group.text).text), event);
     else
         add_instant(trace, track, event);
 }

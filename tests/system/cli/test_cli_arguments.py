@@ -28,7 +28,8 @@ def test_every_command_and_option_is_in_the_manual(regroup):
     )
     commands = re.findall(r"^  ([a-z]+) ", regroup("--help").stdout, re.MULTILINE)
     assert (
-        " ".join(commands) == "status events why report run evict nodes drain undrain keygen voter gpu doctor"
+        " ".join(commands)
+        == "status events why report run evict nodes drain undrain settings keygen voter gpu doctor"
     )
     for command in commands:
         text = regroup(command, "--help").stdout
