@@ -170,10 +170,17 @@ def test_owners_are_shown_if_there_are_several(ask):
     root = pwd.getpwuid(0).pw_name
     assert [(row["uid"], row.get("user"), row["count"]) for row in jobs] == [
         (0, root, 1),
-        (3_999_999, None, 1),
+        (3_999_999, "3999999", 1),
     ]
     text = ask(["report"], *history.pages()).stdout
-    assert f"job ({root}): died" in text and "job (uid 3999999): died" in text
+    assert f"job ({root}): died" in text and "job (3999999): died" in text
+
+
+def test_it_asks_for_the_events_that_the_events_command_shows(ask):
+    """Among them are the old failures, and for an admin those of every user."""
+    for words in [], ["--group", "root/job"]:
+        queries = [ask([command, *words], page([], 0)).queries for command in ("report", "events")]
+        assert queries[0] == queries[1] != []
 
 
 def test_since_and_how_far_the_history_reaches(ask):

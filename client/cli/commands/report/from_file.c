@@ -59,6 +59,14 @@ struct saved_events {
     json_t *seen; /* a set, since outputs that were saved at different times or by several tasks overlap */
 };
 
+/* The label is NAME or USER/NAME, or NULL for every group. */
+static bool is_wanted(const json_t *event, const char *label)
+{
+    const char *group = field_text(event, "group");
+    return !label || strcmp(label, group) == 0 ||
+           strcmp(label, text_format("%s/%s", field_text(event, "user"), group).text) == 0;
+}
+
 static bool take_event(struct report_history *history, struct saved_events *saved, json_t *event)
 {
     const char *bad_field = find_bad_field(event);
@@ -68,7 +76,7 @@ static bool take_event(struct report_history *history, struct saved_events *save
     const char *group = field_text(event, "group");
     struct fixed_text key = text_format("%" JSON_INTEGER_FORMAT " %s %s", field_integer(event, "sequence"),
                                         field_text(event, "time"), group);
-    if (json_object_get(saved->seen, key.text) || (history->group && strcmp(group, history->group) != 0))
+    if (json_object_get(saved->seen, key.text) || !is_wanted(event, history->group))
         return true;
     if (json_array_size(history->events) == SAVED_EVENTS_MAX)
         return print_error("%s has more than %d events; split it, or give --group", saved->path,

@@ -10,7 +10,6 @@
 #include "client/cli/exit_code.h"
 #include "client/cli/input.h"
 #include "client/cli/output/json.h"
-#include "proto/channel.h"
 
 static void print_document(json_t *document, const struct cli_arguments *arguments)
 {
@@ -30,7 +29,7 @@ int report_command(const struct cli_arguments *arguments)
 {
     const char *const *values = arguments->values;
     struct report_history history = {.group = values[OPTION_GROUP]};
-    if (!check_group_name(history.group) ||
+    if (!check_group_label(history.group) ||
         (values[OPTION_SINCE] && !parse_since(values[OPTION_SINCE], &history.since_us)))
         return CODE_USAGE;
     if (values[OPTION_JSON] && values[OPTION_HTML]) {
@@ -42,8 +41,7 @@ int report_command(const struct cli_arguments *arguments)
 
     history.events = allocated(json_array());
     const char *file = arguments->operands[0];
-    int code = file ? history_read_file(&history, file)
-                    : history_read_daemon(&history, channel_path(values[OPTION_SOCKET]));
+    int code = file ? history_read_file(&history, file) : history_read_daemon(&history, arguments);
     if (code == CODE_OK) {
         json_t *document = document_from_history(&history);
         print_document(document, arguments);

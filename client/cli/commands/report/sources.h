@@ -3,9 +3,10 @@
 #ifndef CLIENT_CLI_COMMANDS_REPORT_SOURCES_H
 #define CLIENT_CLI_COMMANDS_REPORT_SOURCES_H
 
+#include "client/cli/arguments.h"
 #include "client/cli/commands/report/core/history.h"
 
-int history_read_daemon(struct report_history *history, const char *socket_path);
+int history_read_daemon(struct report_history *history, const struct cli_arguments *arguments);
 
 /* The file holds what 'regroup events --json' or 'regroup run --json' printed, or several such outputs. */
 int history_read_file(struct report_history *history, const char *path);
