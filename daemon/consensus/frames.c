@@ -18,25 +18,10 @@ enum {
     HEAD_BYTES = 13,
     OVERHEAD_BYTES = HEAD_BYTES + 1,
     SECTOR_BYTES = 512,
+    SUM_STRIDE_BYTES = 8,
 };
 
 static const uint8_t magic[MAGIC_BYTES] = "regroup\n";
-
-/* CRC-32C, four bits at a time. */
-static uint32_t checksum(const uint8_t *bytes, size_t size)
-{
-    static const uint32_t remainders[16] = {
-        0x00000000, 0x105ec76f, 0x20bd8ede, 0x30e349b1, 0x417b1dbc, 0x5125dad3, 0x61c69362, 0x7198540d,
-        0x82f63b78, 0x92a8fc17, 0xa24bb5a6, 0xb21572c9, 0xc38d26c4, 0xd3d3e1ab, 0xe330a81a, 0xf36e6f75,
-    };
-    uint32_t sum = UINT32_MAX;
-    for (size_t i = 0; i < size; i++) {
-        sum ^= bytes[i];
-        sum = sum >> 4 ^ remainders[sum & 15];
-        sum = sum >> 4 ^ remainders[sum & 15];
-    }
-    return ~sum;
-}
 
 static void put_number(uint8_t *bytes, uint32_t number)
 {
@@ -47,6 +32,37 @@ static void put_number(uint8_t *bytes, uint32_t number)
 static uint32_t get_number(const uint8_t *bytes)
 {
     return bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 | (uint32_t)bytes[3] << 24;
+}
+
+/* remainders[n][byte] is what the byte adds to a CRC-32C if n more bytes follow it. */
+static uint32_t remainders[SUM_STRIDE_BYTES][256];
+
+__attribute__((constructor)) static void fill_remainders(void)
+{
+    const uint32_t polynomial = 0x82f63b78;
+    for (uint32_t byte = 0; byte < 256; byte++) {
+        uint32_t sum = byte;
+        for (int following = 0; following < SUM_STRIDE_BYTES; following++) {
+            for (int bit = 0; bit < 8; bit++)
+                sum = sum >> 1 ^ (sum & 1 ? polynomial : 0);
+            remainders[following][byte] = sum;
+        }
+    }
+}
+
+/* CRC-32C, eight bytes at a time, since the event loop waits while a whole snapshot is summed. */
+static uint32_t checksum(const uint8_t *bytes, size_t size)
+{
+    uint32_t sum = UINT32_MAX;
+    for (; size >= SUM_STRIDE_BYTES; size -= SUM_STRIDE_BYTES, bytes += SUM_STRIDE_BYTES) {
+        sum ^= get_number(bytes);
+        sum = remainders[7][sum & 255] ^ remainders[6][sum >> 8 & 255] ^ remainders[5][sum >> 16 & 255] ^
+              remainders[4][sum >> 24] ^ remainders[3][bytes[4]] ^ remainders[2][bytes[5]] ^
+              remainders[1][bytes[6]] ^ remainders[0][bytes[7]];
+    }
+    for (size_t i = 0; i < size; i++)
+        sum = sum >> 8 ^ remainders[0][(sum ^ bytes[i]) & 255];
+    return ~sum;
 }
 
 uint8_t *frames_pack(const ProtobufCMessage *record, bool begins_file, size_t *size)
