@@ -60,6 +60,12 @@ void history_archive(struct history *history, Rg__Event *event)
 
 void history_append(struct history *history, Rg__Event *event)
 {
+    history_take(history, message_clone(&event->base));
+    event->sequence = history->latest;
+}
+
+void history_take(struct history *history, Rg__Event *event)
+{
     uint64_t held = history->latest - history->forgotten;
     if (held == HISTORY_EVENTS_MAX) {
         Rg__Event *oldest = history_at(history, history_oldest(history));
@@ -70,7 +76,7 @@ void history_append(struct history *history, Rg__Event *event)
     }
     history->latest++;
     event->sequence = history->latest;
-    history->ring[event->sequence % history->capacity] = message_clone(&event->base);
+    history->ring[event->sequence % history->capacity] = event;
 }
 
 uint64_t history_oldest(const struct history *history)
@@ -111,6 +117,12 @@ size_t events_count_up_to(Rg__Event *const *events, size_t count, uint64_t seque
             count = middle;
     }
     return low;
+}
+
+bool event_is_restart_note(const Rg__Event *event)
+{
+    return event->note && (event->note->kind == RG__TASK_NOTE__KIND__RESTART ||
+                           event->note->kind == RG__TASK_NOTE__KIND__RESTART_OF_ONE_TASK);
 }
 
 void history_free(struct history *history)

@@ -23,6 +23,9 @@ struct history {
  * archive. */
 void history_append(struct history *history, Rg__Event *event);
 
+/* The same, but it takes over the event. */
+void history_take(struct history *history, Rg__Event *event);
+
 /* Takes over an event that is older than the ring and newer than the archive, and drops any other. */
 void history_archive(struct history *history, Rg__Event *event);
 
@@ -38,6 +41,9 @@ Rg__Event *history_before(const struct history *history, uint64_t sequence);
 
 /* How many of these events, which are in order, have at most this sequence number. */
 size_t events_count_up_to(Rg__Event *const *events, size_t count, uint64_t sequence);
+
+/* Whether 'regroup run' says there that it starts the job again. */
+bool event_is_restart_note(const Rg__Event *event);
 
 void history_free(struct history *history);
 

@@ -52,20 +52,25 @@ uint8_t *state_snapshot(const struct replicated_state *state, size_t *size)
     return bytes;
 }
 
-static void restore_history(struct history *history, const Rg__Snapshot *snapshot)
+/* Takes the events out of the snapshot. */
+static void restore_history(struct history *history, Rg__Snapshot *snapshot)
 {
     /* The history numbers the events itself, so it is made to start just before the first. */
     if (snapshot->n_events > 0) {
         history->forgotten = snapshot->events[0]->sequence - 1;
         history->latest = history->forgotten;
     }
-    for (size_t i = 0; i < snapshot->n_old_failures; i++)
+    for (size_t i = 0; i < snapshot->n_old_failures; i++) {
         if (snapshot->old_failures[i]->sequence <= history->forgotten)
-            old_failures_add(&history->old_failures, message_clone(&snapshot->old_failures[i]->base));
+            old_failures_add(&history->old_failures, snapshot->old_failures[i]);
+        else
+            message_free(snapshot->old_failures[i]);
+    }
     for (size_t i = 0; i < snapshot->n_events; i++)
-        history_append(history, snapshot->events[i]);
+        history_take(history, snapshot->events[i]);
     for (size_t i = 0; i < snapshot->n_archive; i++)
-        history_archive(history, message_clone(&snapshot->archive[i]->base));
+        history_archive(history, snapshot->archive[i]);
+    snapshot->n_old_failures = snapshot->n_events = snapshot->n_archive = 0;
 }
 
 static struct stored_group *restore_group(const Rg__StoredGroup *stored)
@@ -82,7 +87,7 @@ static struct stored_group *restore_group(const Rg__StoredGroup *stored)
     return group;
 }
 
-static void restore_empty_state(struct replicated_state *state, const Rg__Snapshot *snapshot)
+static void restore_empty_state(struct replicated_state *state, Rg__Snapshot *snapshot)
 {
     state->entries = snapshot->entries;
     restore_history(&state->history, snapshot);
