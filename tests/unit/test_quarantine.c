@@ -208,12 +208,11 @@ START_TEST(at_most_a_tenth_of_the_nodes_is_quarantined)
     ck_assert_uint_eq(barred, 2);
 }
 
-static void note_restart(uint32_t uid)
+static void note_restart(uint32_t uid, Rg__TaskNote__Kind kind)
 {
-    history_append(&state.history,
-                   MESSAGE(Event, event, .kind = RG__EVENT__KIND__TASK, .uid = uid, .group = "job",
-                           .time_us = coordinator->now.wall_us,
-                           .note = MESSAGE(TaskNote, task_note, .kind = RG__TASK_NOTE__KIND__RESTART)));
+    history_append(&state.history, MESSAGE(Event, event, .kind = RG__EVENT__KIND__TASK, .uid = uid,
+                                           .group = "job", .time_us = coordinator->now.wall_us,
+                                           .note = MESSAGE(TaskNote, task_note, .kind = kind)));
 }
 
 START_TEST(a_job_under_way_keeps_a_node_that_it_needs)
@@ -227,13 +226,16 @@ START_TEST(a_job_under_way_keeps_a_node_that_it_needs)
     view->awaits_newcomers = true;
     ck_assert(!holds_apply_to(coordinator, &group, "n1", why));
 
-    note_restart(BOB);
+    note_restart(BOB, RG__TASK_NOTE__KIND__RESTART);
     ck_assert(bars("n1", ALICE));
-    note_restart(ALICE);
+    note_restart(ALICE, RG__TASK_NOTE__KIND__RESTART);
     ck_assert(!bars("n1", ALICE));
     history_append(&state.history, MESSAGE(Event, event, .kind = RG__EVENT__KIND__FORMED, .uid = ALICE,
                                            .group = "job", .time_us = coordinator->now.wall_us));
     ck_assert(bars("n1", ALICE));
+    /* Its group need not have failed: the work after the last step may have. */
+    note_restart(ALICE, RG__TASK_NOTE__KIND__RESTART_OF_ONE_TASK);
+    ck_assert(!bars("n1", ALICE));
 }
 
 RUN_TESTS(set_up, tear_down, the_third_failure_bars_everybody_until_an_undrain,

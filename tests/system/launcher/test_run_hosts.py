@@ -6,7 +6,7 @@ import pytest
 from harness.cluster import PATIENT, Cluster
 from harness.processes import BIN, PATIENCE, clean_environment
 from harness.runs import MEMBER
-from harness.sites import CALM, Site, await_joined
+from harness.sites import CALM, Site, ask_daemon, await_joined
 
 PLAIN = "gpu01\ngpu02\n"
 # All name gpu01 and then gpu02.
@@ -31,6 +31,15 @@ def test_a_host_file_makes_one_job_of_its_hosts(lab):
         site.start(node, 4, [BIN / "train_tcp", 3, 0], "--hosts", "hostfile", *CALM) for node in range(2)
     ]
     assert [task.summary(0)["finished"] for task in tasks] == [[0, 1], [2, 3]]
+
+
+def test_a_jobs_private_cluster_quarantines_no_node(lab):
+    site = Site(lab, 2)
+    tasks = [site.start_on_hosts(node, 2, [MEMBER], *CALM) for node in range(2)]
+    await_joined(tasks)
+    for task in tasks:
+        settings = {each["key"]: each["value"] for each in ask_daemon(task, "settings")["settings"]}
+        assert settings["quarantine_after"] == "0"
 
 
 @pytest.mark.parametrize("content", HOST_FILES)

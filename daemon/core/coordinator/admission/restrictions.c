@@ -20,8 +20,8 @@ bool restrictions_bar_node(const struct coordinator *coordinator, const char *no
     return true;
 }
 
-/* Whether the job may be between two starts. The tasks of a job write down their verdict, but a job on one
- * node writes none, so there the failure of its group has to do. */
+/* Whether the job may be between two starts. 'regroup run' says so in a note. Other launchers write
+ * none, so there the failure of the group has to do. */
 static bool is_restarting(const struct coordinator *coordinator, uint32_t uid, const char *name)
 {
     const struct history *history = &coordinator->inputs.state->history;
@@ -31,7 +31,7 @@ static bool is_restarting(const struct coordinator *coordinator, uint32_t uid, c
         if (event->uid != uid || strcmp(event->group, name) != 0)
             continue;
         Rg__TaskNote__Kind note = event->note ? event->note->kind : RG__TASK_NOTE__KIND__UNKNOWN;
-        if (note == RG__TASK_NOTE__KIND__RESTART)
+        if (event_is_restart_note(event))
             return true;
         if (event->kind == RG__EVENT__KIND__FAILED)
             return !event->is_final;
