@@ -80,6 +80,7 @@ struct group_lost_time {
     uint64_t release_us;         /* of this coordinator's latest release in this view */
     uint64_t reported_commit_us; /* the latest that a member's page has shown */
     uint64_t known_since_us;     /* the last commit before this view, or else the making of this record */
+    uint64_t earliest_commit_us; /* it cannot have been before this, such as the release before the latest */
 
     uint64_t fence_us; /* when this view's fence was ordered */
 

@@ -44,7 +44,7 @@ static Rg__LostTime sums_of(struct group_lost_time *lost)
 /* Members that commit locally are ahead of the releases. Otherwise a member may hear of a release late, as
  * when it is frozen, and a new coordinator repeats its predecessor's last one: so the earlier time is the
  * true one. */
-static uint64_t last_commit_us(const struct group_state *group)
+static uint64_t shown_commit_us(const struct group_state *group)
 {
     const struct group_lost_time *lost = &group->lost_time;
     if (lost->reported_commit_us && lost->release_us && !group->votes.has_local_commits)
@@ -52,6 +52,15 @@ static uint64_t last_commit_us(const struct group_state *group)
     if (lost->reported_commit_us)
         return lost->reported_commit_us;
     return lost->release_us ? lost->release_us : lost->known_since_us;
+}
+
+/* A page may show far too early a time: its member was fenced between a release and the commit, or has
+ * another clock. And what an earlier measurement has counted must not be counted again. */
+static uint64_t last_commit_us(const struct group_state *group)
+{
+    const struct group_lost_time *lost = &group->lost_time;
+    uint64_t earliest_us = MAX(lost->earliest_commit_us, lost->counted_until_us);
+    return MAX(shown_commit_us(group), earliest_us);
 }
 
 /* It counts as planned until a view shows a fault. */
@@ -111,12 +120,6 @@ static uint64_t moment_of(int64_t wall_us, struct moment now)
     return age_us < now.us ? now.us - age_us : now.us;
 }
 
-static bool is_restart_note(const Rg__Event *event)
-{
-    return event->note && (event->note->kind == RG__TASK_NOTE__KIND__RESTART ||
-                           event->note->kind == RG__TASK_NOTE__KIND__RESTART_OF_ONE_TASK);
-}
-
 /* The lost time with which the job's previous group failed, if this group is the restart that followed. */
 static const Rg__Event *find_failure_before_restart(const struct history *history,
                                                     const struct stored_group *stored)
@@ -133,13 +136,15 @@ static const Rg__Event *find_failure_before_restart(const struct history *histor
             continue;
         if (has_failed)
             return event->lost_time ? event : NULL;
-        if (is_restart_note(event))
+        bool has_given_up =
+            event->note && event->note->kind == RG__TASK_NOTE__KIND__GIVE_UP && !was_restarted;
+        bool is_between_groups =
+            event->kind == RG__EVENT__KIND__TASK || event->kind == RG__EVENT__KIND__WAITING;
+        if (event_is_restart_note(event))
             was_restarted = true;
         else if (event->kind == RG__EVENT__KIND__FAILED && was_restarted)
             has_failed = true;
-        else if (event->note && event->note->kind == RG__TASK_NOTE__KIND__GIVE_UP && !was_restarted)
-            return NULL;
-        else if (event->kind != RG__EVENT__KIND__TASK && event->kind != RG__EVENT__KIND__WAITING)
+        else if (has_given_up || !is_between_groups)
             return NULL;
     }
     return NULL;
@@ -177,6 +182,7 @@ void lost_time_carry_over(const struct coordinator *coordinator, const struct gr
     struct group_lost_time *lost = &group->lost_time;
     const struct stored_group *stored = state_find(coordinator->inputs.state, group->id);
     lost->known_since_us = previous ? last_commit_us(previous) : coordinator->now.us;
+    lost->earliest_commit_us = lost->known_since_us;
     lost->phase = first_phase_of(group->view);
     if (!previous) {
         start_if_restarted(coordinator, group, stored);
@@ -233,7 +239,8 @@ void lost_time_write_into(struct group_state *group, Rg__View *next, uint64_t no
     next->lost_time = NULL;
 
     if (!job_may_be_ending(group, next)) {
-        if (!lost->is_running && view_follows_a_leave(group->view)) {
+        bool stands_since_a_leave = view_follows_a_leave(group->view) && group->build.state == BUILD_DEFERRED;
+        if (!lost->is_running && stands_since_a_leave) {
             start_at_last_commit(group, group->epoch);
             note_cause(lost, group->view);
         } else if (!lost->is_running) {
@@ -288,6 +295,7 @@ void lost_time_note_release(struct coordinator *coordinator, struct group_state 
 {
     struct group_lost_time *lost = &group->lost_time;
     bool is_first_of_this_coordinator = group->is_inherited && !lost->release_us;
+    lost->earliest_commit_us = MAX(lost->earliest_commit_us, lost->release_us);
     lost->release_us = coordinator->now.us;
     if (!lost->is_running)
         return;
