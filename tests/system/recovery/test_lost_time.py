@@ -114,8 +114,9 @@ def test_a_restart_is_lost_until_the_job_is_further_than_before(running):
         return json.loads(status)["groups"][0]["step"]
 
     wait_until(lambda: step() >= 20, "it has taken some steps")
-    for member in range(2):
-        os.kill(job.member_pid(member), signal.SIGKILL)
+    for number in (signal.SIGSTOP, signal.SIGKILL):  # a step between the two deaths would make two failures
+        for member in range(2):
+            os.kill(job.member_pid(member), number)
     restart = job.expect(kind="lost_time", restart=True)
     assert (
         restart["furthest_step"] >= 20 and restart["cause"] == "died" and restart["phases_ms"]["waiting"] > 0
