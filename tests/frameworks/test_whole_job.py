@@ -2,12 +2,17 @@
 
 import os
 import signal
+import sys
 
 import lightning_job
 import torch
+import torch.distributed as dist
 import trainer_job
+from harness.processes import wait_until
 from jobs import SIZE, Setup, run, run_stock, start, tensorboard_runs
 from members import hold
+from regroup.lightning import termination
+from regroup.torch.restart.calls import Call
 from test_recovery import JOBS, each_framework
 
 
@@ -44,9 +49,24 @@ def test_after_sigterm_a_job_resumes_exactly_from_regroups_checkpoint(lab, daemo
     )
 
 
+def train_with_a_slow_rank(setup):
+    """Rank 2 is still in the sum that stops the job when the first of the others has gone."""
+    all_reduce = dist.all_reduce
+
+    def all_reduce_slowly(tensor, *arguments, **keywords):
+        result = all_reduce(tensor, *arguments, **keywords)
+        if sys._getframe(1).f_globals is vars(termination) and dist.get_rank() == 2 and int(tensor) == SIZE:
+            wait_until(lambda: Call.current().is_over, "another rank has gone")
+            all_reduce(tensor)
+        return result
+
+    dist.all_reduce = all_reduce_slowly
+    return lightning_job.train(setup)
+
+
 def test_lightning_stops_on_all_ranks_at_one_batch_after_sigterm(lab, daemon):
     setup = Setup(lab.folder / "job")
-    members = start_and_hold(lab, daemon, lightning_job.train, setup, step=2)
+    members = start_and_hold(lab, daemon, train_with_a_slow_rank, setup, step=2)
     for member in members.all:
         member.send(signal.SIGTERM)
     members.open("go")
