@@ -135,7 +135,26 @@ START_TEST(a_leave_that_the_group_has_got_over_begins_no_later_lost_time)
     ck_assert_uint_eq(told->first_epoch, 3);
 }
 
-RUN_TESTS(set_up, tear_down, a_fence_between_a_release_and_its_commit_counts_nothing_twice,
+START_TEST(steps_since_the_latest_copy_are_repeated_work)
+{
+    change_view(false);
+    Rg__View *view = views[group->epoch];
+    view->settings->buddies = true;
+    view->owes_copies = true;
+    for (int round = 0; round < 2 + 5; round++) { /* the sync, the set-up, and five steps */
+        pass(1);
+        struct round_count before = group->votes.released;
+        group->votes.released.rounds++;
+        group->votes.released.non_step_rounds++;
+        lost_time_note_release(&coordinator, group, before);
+    }
+    commit_a_step();
+    ck_assert_uint_eq(told->restoring_us, 2 * SECOND_US);
+    ck_assert_uint_eq(told->repeating_us, (5 + 1) * SECOND_US);
+}
+
+RUN_TESTS(set_up, tear_down, steps_since_the_latest_copy_are_repeated_work,
+          a_fence_between_a_release_and_its_commit_counts_nothing_twice,
           a_leave_during_a_recovery_counts_nothing_twice,
           a_members_clock_that_is_behind_adds_one_step_at_most,
           a_leave_that_the_group_has_got_over_begins_no_later_lost_time)

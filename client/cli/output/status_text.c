@@ -298,7 +298,7 @@ static void print_paragraph(const struct cli_screen *screen, const Rg__GroupStat
         print_split(screen, group->splits[i]);
     print_departures(screen, group, now_us);
     if (group->recovery)
-        screen_line(screen, "  last recovery: %s, took %s",
+        screen_line(screen, "  last recovery: %s, with a new communicator after %s",
                     describe_age(group->recovery->time_us, now_us).text,
                     describe_timing(group->recovery->timing).text);
 }

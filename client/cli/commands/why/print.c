@@ -72,7 +72,7 @@ static void print_other_departures(const struct why_explanation *why)
 {
     size_t others = why->departures.count - 1;
     size_t shown = 0;
-    printf("  with it:%s\n", others == 0 ? " nobody" : "");
+    printf("  with it:%s\n", others == 0 ? " no other member" : "");
     for (size_t i = 0; i < why->departures.count && shown < EVENTS_SHOWN_MAX; i++) {
         if (why->departures.events[i] == why->event)
             continue;
@@ -147,10 +147,11 @@ void explanation_print_json(const struct why_explanation *why)
         recovery = allocated(json_pack("{ss so}", "state", recoveries[why->recovery].name, "events",
                                        json_from_span(why->recovery_events, NULL)));
     }
-    json_t *object = allocated(json_pack(
-        "{ss sI ss ss so? ss? so so? so?}", "group", why->group, "member", (json_int_t)why->id, "outcome",
-        outcome_names[why->outcome], "summary", describe_summary(why).text, "event", event, "meaning",
-        meaning, "with", json_from_span(why->departures, why->event), "recovery", recovery, "lost_time", lost));
+    json_t *object = allocated(json_pack("{ss sI ss ss so? ss? so so? so?}", "group", why->group, "member",
+                                         (json_int_t)why->id, "outcome", outcome_names[why->outcome],
+                                         "summary", describe_summary(why).text, "event", event, "meaning",
+                                         meaning, "with", json_from_span(why->departures, why->event),
+                                         "recovery", recovery, "lost_time", lost));
     if (why->has_owner)
         json_put_owner(object, why->uid);
     json_print(object);

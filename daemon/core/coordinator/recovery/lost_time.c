@@ -290,6 +290,20 @@ static bool has_stepped(struct round_count before, struct round_count after)
     return round_count_steps(after) > round_count_steps(before);
 }
 
+/* A job with buddies goes back to its latest copy, and repeats the steps since then as rounds that are no
+ * step. Only the first after the sync holds its set-up. */
+static enum lost_phase phase_of_other_round(const struct group_state *group, struct round_count before)
+{
+    const Rg__View *view = group->view;
+    struct round_count after = group->votes.released;
+    bool has_set_the_step = round_count_steps(after) != round_count_steps(before);
+    uint64_t set_up_round = ROUND_COUNT_OF(view).rounds + (view->owes_copies ? 2 : 1);
+    bool is_repeated_step = view->settings->buddies && view->epoch > 1 && after.rounds > set_up_round;
+    if (has_set_the_step)
+        return LOST_RESTORING;
+    return is_repeated_step || group->lost_time.phase == LOST_REPEATING ? LOST_REPEATING : LOST_RESTORING;
+}
+
 void lost_time_note_release(struct coordinator *coordinator, struct group_state *group,
                             struct round_count before)
 {
@@ -304,7 +318,7 @@ void lost_time_note_release(struct coordinator *coordinator, struct group_state 
     bool is_step = has_stepped(before, group->votes.released);
     /* It ended under an earlier coordinator, at a moment that is lost with it. */
     bool has_ended_unseen = is_first_of_this_coordinator && step > lost->sums.step + 1;
-    lost->phase = is_step ? LOST_REPEATING : LOST_RESTORING;
+    lost->phase = is_step ? LOST_REPEATING : phase_of_other_round(group, before);
     if (!has_ended_unseen)
         count(lost, lost->phase, coordinator->now.us);
     if (!is_step || step <= lost->sums.step)

@@ -117,6 +117,7 @@ static struct incident incident_from_loss(const json_t *loss)
     else if (json_is_true(json_object_get(loss, "restart")))
         incident.kind = INCIDENT_RESTART;
     incident.is_measured = true;
+    incident.step = MAX(incident.step, field_integer(loss, "furthest_step")); /* a restart's view is at 0 */
     incident.node = field_text(loss, "node");
     incident.cause = field_text(loss, "cause");
     incident.size = field_integer(loss, "size");
