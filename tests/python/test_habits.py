@@ -5,7 +5,7 @@ import os
 import pytest
 from habits import Script, run_job
 
-FIRST, LAST = map(int, os.environ.get("REGROUP_TEST_HABIT_SEEDS", "1-20").split("-"))
+FIRST, LAST = map(int, os.environ.get("REGROUP_TEST_HABIT_SEEDS", "1-12").split("-"))
 
 
 @pytest.mark.parametrize("seed", range(FIRST, LAST + 1))

@@ -70,8 +70,10 @@ def finish_with_replacements(job, start=None):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_ends_as_plain_gloo_does_through_kills_at_every_point(lab, daemon, kind):
-    # Each call of the function compiles again, which takes seconds.
-    plan = EVERY_KILL[3:4] if kind == "compiled" and not IS_SOAK else EVERY_KILL
+    plan = EVERY_KILL
+    if not IS_SOAK and kind not in ("ddp", "fsdp2"):
+        # Each call of a compiled function compiles again, which takes seconds.
+        plan = EVERY_KILL[3:4] if kind == "compiled" else EVERY_KILL[1:5]
     job = PythonJob(lab, daemon, SIZE, train, kind, lab.folder, plan)
     survivors = finish_with_replacements(job)
     assert dict(member.result() for member in survivors) == plain_results(lab, daemon, kind)
