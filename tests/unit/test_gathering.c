@@ -185,6 +185,31 @@ START_TEST(a_smaller_job_leaves_witnesses_time_whatever_the_limits)
     start_at(3000);
 }
 
+static struct test_comer *lost_from(uint32_t tasks, struct test_comer *comer)
+{
+    comer->hello.lost_from = tasks;
+    return comer;
+}
+
+START_TEST(lost_tasks_start_only_with_one_that_was_not_lost)
+{
+    open_as(lost_from(4, make("a", NULL)), 2, 5);
+    add(lost_from(4, make("b", "192.0.2.2")), 0);
+    ck_assert_int_eq(gathering_review_ms(&gathering), DEADLINE_MS);
+    add(make("c", "192.0.2.3"), 50000);
+    ck_assert_int_eq(gathering_review_ms(&gathering), 50000 + LAST_CALL_MS);
+    start_at(50000 + LAST_CALL_MS);
+}
+
+START_TEST(all_the_tasks_of_a_killed_job_are_a_new_launch)
+{
+    open_as(lost_from(3, make("a", NULL)), 2, 5);
+    add(lost_from(3, make("b", "192.0.2.2")), 0);
+    ck_assert(!gathering_has_enough(&gathering));
+    add(lost_from(3, make("c", "192.0.2.3")), 0);
+    start_at(LAST_CALL_MS);
+}
+
 START_TEST(a_lineup_from_outside_is_checked)
 {
     open_as(make("a", NULL), 2, 2);
@@ -206,4 +231,6 @@ RUN_TESTS(NULL, clear, the_last_call_runs_from_when_there_are_enough,
           a_task_that_does_not_answer_yields_to_one_beyond_the_most, ranks_go_by_request_and_then_by_name,
           a_binding_rank_has_one_holder, machines_are_told_apart_by_address,
           a_witness_holds_the_start_and_then_the_host_does_not_start_alone,
-          a_smaller_job_leaves_witnesses_time_whatever_the_limits, a_lineup_from_outside_is_checked)
+          a_smaller_job_leaves_witnesses_time_whatever_the_limits,
+          lost_tasks_start_only_with_one_that_was_not_lost, all_the_tasks_of_a_killed_job_are_a_new_launch,
+          a_lineup_from_outside_is_checked)

@@ -85,6 +85,8 @@ static struct fixed_text describe_note(const Rg__TaskNote *note)
         [RG__TASK_NOTE__KIND__WELCOME] = "says how the job stands",
         [RG__TASK_NOTE__KIND__TAKEN] = "is still there, and refuses its double",
         [RG__TASK_NOTE__KIND__RETURNED] = "has come back",
+        [RG__TASK_NOTE__KIND__BEGUN] = "starts its founders",
+        [RG__TASK_NOTE__KIND__DONE] = "is done",
     };
     if (note && note->kind == RG__TASK_NOTE__KIND__FOUNDER_REFUSED)
         return text_format("founder %" PRIu32 " is refused", note->count);

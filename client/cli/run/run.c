@@ -82,7 +82,7 @@ static int meet_and_run(const struct cli_arguments *arguments, struct run_config
         return code;
     code = run_configured_job(arguments, config);
     if (getpid() == guard)
-        meeting_leave(&remains, code);
+        meeting_leave(&remains);
     return code;
 }
 

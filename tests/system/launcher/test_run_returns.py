@@ -293,3 +293,64 @@ def test_a_first_node_that_comes_back_after_the_end_does_not_do_the_job_alone(la
         reboot(site, node, task)
     again = on_node(site, 0, f"{line} --start-timeout 0s", MEMBER, name="gpu01")
     assert "there is no job to join" in again.refusal(3)
+
+
+def test_lost_nodes_that_make_the_minimum_do_not_do_the_job_again(lab):
+    """The secret is in a variable, so the folder of the marks does not exist at first."""
+    site = Site(lab, 3)
+    line = f"--nnodes 2:3 --rdzv-backend c10d --rdzv-endpoint gpu02 {' '.join(HASTY)}"
+
+    def start(node, more=""):
+        return on_node(site, node, f"{line} {more}", MEMBER, name=GPUS[node], REGROUP_KEY="5a" * 32)
+
+    def marks():
+        return sorted(path.name.split("-")[1] for path in site.home.glob(".regroup/present-*"))
+
+    tasks = [start(node, "--grace 0s") for node in range(3)]
+    await_joined(tasks)
+    tasks[1].signal(signal.SIGTERM)  # as before a reboot
+    tasks[1].end(128 + signal.SIGTERM)
+    reboot(site, 2, tasks[2])
+    tasks[0].kill()
+    assert marks() == GPUS[:3]
+
+    for task in [start(node, "--start-timeout 4s --rdzv-conf last_call_timeout=0") for node in (1, 2)]:
+        log = task.refusal(3)
+        assert "there is no job to join" in log and "only such as were lost" in log
+
+    tasks = [start(node) for node in range(3)]
+    await_joined(tasks)
+    tasks[0].signal(signal.SIGUSR1)
+    for task in tasks:
+        task.end()
+    assert marks() == []
+
+
+def test_a_program_that_never_joins_is_not_run_again_by_a_lost_task_beside_shared_daemons(lab):
+    nodes = Nodes(lab, 2, "shared")
+    program = shell("echo running; [ ! -e hold-$id ] || sleep 999")
+
+    def run(node):
+        task = nodes.start(node, 2, program, *BRIEF)
+        task.expect(text="running")
+        return task
+
+    def lose(*lost):
+        for node in range(2):
+            hold = lab.folder / f"hold-{node}"
+            if node in lost:
+                hold.touch()
+                run(node).kill()
+                hold.unlink()
+            else:
+                run(node).summary(0)
+
+    lose(1)
+    late = nodes.start(1, 2, program, *BRIEF)
+    assert "there is no job" in late.summary(3)["reason"] and not late.seen(type="started")
+    # New launches, in which each task is gone before the other starts.
+    for node in (0, 1, 1, 0):
+        run(node).summary(0)
+    lose(0, 1)
+    for task in nodes.start_all(2, program):
+        task.summary(0)

@@ -12,6 +12,7 @@
 #include "client/cli/outage.h"
 #include "client/cli/run/config/task_map.h"
 #include "client/cli/run/config/torchrun_options.h"
+#include "client/cli/run/output/presence.h"
 #include "proto/bounds.h"
 
 struct run_config {
@@ -23,6 +24,7 @@ struct run_config {
     bool is_returning; /* a meeting has given it its old place in a job that runs, so it founds none */
     /* Shared with the meeting's keeper, for which the supervisor keeps it up to date; or NULL. */
     atomic_bool *takes_nodes_back;
+    struct presence_mark presence; /* which a meeting names */
 
     /* These count over all tasks. */
     uint32_t size;

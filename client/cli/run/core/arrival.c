@@ -114,6 +114,7 @@ static void note_welcome(struct run_job *job, const Rg__TaskNote *note)
     /* Founders find out for themselves whether they agree. */
     bool is_new_launch = !note->standing->has_formed && note->start == 0;
     if (is_new_launch && !is_private(job) && !job->launch->is_returning) {
+        arrival->launch_is_under_way = true;
         set_state(arrival, ARRIVAL_FOUNDS);
         return;
     }
@@ -145,6 +146,12 @@ static void note_return(struct run_job *job, const Rg__TaskNote *note)
     }
 }
 
+static bool begins_new_launch(const struct job_arrival *arrival, const Rg__TaskNote *note)
+{
+    return note->kind == RG__TASK_NOTE__KIND__READY ||
+           (note->kind == RG__TASK_NOTE__KIND__BEGUN && launches_await_task(&arrival->launches));
+}
+
 static void note_answer(struct run_job *job, const Rg__TaskNote *note)
 {
     struct job_arrival *arrival = &job->arrival;
@@ -157,7 +164,7 @@ static void note_answer(struct run_job *job, const Rg__TaskNote *note)
         set_state(arrival, ARRIVAL_REFUSED);
     } else if (note->kind == RG__TASK_NOTE__KIND__RETURNED) {
         note_return(job, note);
-    } else if (note->kind == RG__TASK_NOTE__KIND__READY && may_be_new_launch) {
+    } else if (begins_new_launch(arrival, note) && may_be_new_launch) {
         set_state(arrival, ARRIVAL_FOUNDS);
     } else if (note->kind == RG__TASK_NOTE__KIND__ASKING) {
         arrival->is_question_stored |= is_own;
@@ -171,6 +178,8 @@ static void note_task(struct run_job *job, const Rg__Event *event)
     struct job_arrival *arrival = &job->arrival;
     const Rg__TaskNote *note = event->note;
     bool is_own_seat = note->task == job->roster.own_seat;
+    if (note->launch == run_config_digest(job->launch))
+        launches_note(&arrival->launches, note, is_own_seat);
     if (note->kind == RG__TASK_NOTE__KIND__RESTART) {
         note_group(arrival, event, ARRIVAL_SAW_NONE);
         arrival->may_have_missed_end = true;
@@ -206,6 +215,7 @@ void arrival_note_event(struct run_job *job, const Rg__Event *event, bool is_loc
         return;
     case RG__EVENT__KIND__FORMED:
         note_group(arrival, event, ARRIVAL_SAW_RUNNING);
+        arrival->launches.own_is_open = false;
         break;
     case RG__EVENT__KIND__ENDED:
         note_group(arrival, event, ARRIVAL_SAW_END);
@@ -232,7 +242,8 @@ static enum arrival_state state_after_reading(const struct run_job *job, struct 
         return ARRIVAL_ASKING;
     if (is_private(job))
         return arrival->has_history || has_heard_all(job) ? ARRIVAL_ASKING : ARRIVAL_GATHERING;
-    return arrival->may_have_missed_end ? ARRIVAL_ASKING : ARRIVAL_FOUNDS;
+    bool was_lost = arrival->may_have_missed_end || launches_have_lost_task(&arrival->launches);
+    return was_lost ? ARRIVAL_ASKING : ARRIVAL_FOUNDS;
 }
 
 /* An election can swallow a note, and a task that was between two starts answers none. */
@@ -337,6 +348,23 @@ struct note_draft arrival_review(struct run_job *job, struct arrival_facts facts
         return ask_or_return(job, facts, now_ms, again_ms);
     }
     return (struct note_draft){0};
+}
+
+struct note_draft arrival_note_of_start(const struct run_job *job)
+{
+    const struct job_arrival *arrival = &job->arrival;
+    if (arrival->state != ARRIVAL_FOUNDS || is_private(job))
+        return (struct note_draft){0};
+    return (struct note_draft){.kind = RG__TASK_NOTE__KIND__BEGUN,
+                               .count =
+                                   launches_next_number(&arrival->launches, arrival->launch_is_under_way)};
+}
+
+struct note_draft arrival_note_of_end(const struct run_job *job, int code)
+{
+    if (is_private(job) || job->group_size > 0 || !job_end_is_known(job, code))
+        return (struct note_draft){0};
+    return (struct note_draft){.kind = RG__TASK_NOTE__KIND__DONE};
 }
 
 uint32_t arrival_first_unready(const struct run_job *job)

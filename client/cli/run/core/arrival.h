@@ -5,7 +5,7 @@
  * - Private daemons have only this job's. If those show no start, each task says that it is READY, and the
  *   founders start once all have. So no task starts them alone, even in a cluster that has lost its log.
  * - Shared daemons also have those of earlier launches. A task starts its founders at once, unless a group
- *   runs, or the last one has lost this task.
+ *   runs, or the last one has lost this task. For a program that never joins, see launches.h.
  *
  * Otherwise it is ASKING. A task of the job answers with a WELCOME, which says how the job stands, or with
  * TAKEN if it is the very task that the asker would replace. The asker then says that it has RETURNED, and
@@ -41,6 +41,10 @@ void arrival_note_event(struct run_job *job, const Rg__Event *event, bool is_loc
  * note to tell, which may be empty. */
 struct note_draft arrival_review(struct run_job *job, struct arrival_facts facts, int64_t now_ms,
                                  int64_t *again_ms);
+
+/* What a task of several tells once it has its part, and as it exits with this code. Either may be empty. */
+struct note_draft arrival_note_of_start(const struct run_job *job);
+struct note_draft arrival_note_of_end(const struct run_job *job, int code);
 
 /* The seat of a task that has yet to say that it is ready, or NO_SEAT. */
 uint32_t arrival_first_unready(const struct run_job *job);

@@ -8,6 +8,7 @@
 #include "client.pb-c.h"
 #include "client/cli/output/fixed_text.h"
 #include "client/cli/run/core/last_step.h"
+#include "client/cli/run/core/launches.h"
 
 /* arrival.c has the table. */
 enum arrival_state {
@@ -36,6 +37,8 @@ struct job_arrival {
     bool has_told_end;         /* this task has told the others of its end in that job's last start */
     bool *is_heard;            /* by seat: it is ready; or, beside shared daemons, it asks too */
     uint32_t heard;
+    struct launch_history launches;
+    bool launch_is_under_way; /* the welcome of a task whose founders run has made this one a founder */
 
     Rg__TaskNote *welcome;    /* the latest, while it holds; or NULL */
     bool was_welcomed;        /* ever */

@@ -123,7 +123,8 @@ struct run_job {
     struct told_progress told;
     struct owed_answers owed;
     struct job_arrival arrival;
-    bool has_lost_seat; /* to a later run of its command */
+    bool start_is_stored; /* this task's note that it has BEGUN */
+    bool has_lost_seat;   /* to a later run of its command */
 
     struct job_process *processes; /* in the order of their start, so the founders come first, by id */
     uint32_t process_count;

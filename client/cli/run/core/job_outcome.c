@@ -89,6 +89,16 @@ bool job_code_is_outcome(long code)
     return code >= 0 && code != CODE_NO_DAEMON && code <= CODE_SIGNAL_BASE;
 }
 
+bool job_end_is_known(const struct run_job *job, int code)
+{
+    if (!job->stop_signal)
+        return job_code_is_outcome(code);
+    /* The signal may have been for this node alone, as before a reboot. */
+    if (job->group == GROUP_UNFORMED)
+        return run_config_has_private_daemon(job->launch); /* where that stops the other tasks too */
+    return job->group == GROUP_OVER && !roster_leaves_out_own_task(&job->roster);
+}
+
 bool job_is_failed_by_task(const struct run_job *job, const char *node, int code)
 {
     if (job_code_is_outcome(code))

@@ -24,6 +24,9 @@ bool job_is_counted_on(const struct run_job *job);
 /* Whether a task that exits so has seen how the job ended. Otherwise it was stopped or cut off. */
 bool job_code_is_outcome(long code);
 
+/* Whether a task that exits with this code leaves no job behind that goes on without it. */
+bool job_end_is_known(const struct run_job *job, int code);
+
 /* Whether the end of the task on that node fails the job. Its code is CODE_NO_DAEMON if it was lost. */
 bool job_is_failed_by_task(const struct run_job *job, const char *node, int code);
 

@@ -40,8 +40,15 @@ bool welcome_receive(struct run_job *job, const Rg__TaskNote *note)
         if (note->launch == run_config_digest(job->launch))
             note_return(job, note);
         return true;
+    case RG__TASK_NOTE__KIND__BEGUN:
+        job->start_is_stored |= note->claimant == job->past.claimant;
+        return true;
+    case RG__TASK_NOTE__KIND__READY:
+    case RG__TASK_NOTE__KIND__TAKEN:
+    case RG__TASK_NOTE__KIND__DONE:
+        return true;
     default:
-        return note->kind == RG__TASK_NOTE__KIND__READY || note->kind == RG__TASK_NOTE__KIND__TAKEN;
+        return false;
     }
 }
 

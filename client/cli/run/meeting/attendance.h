@@ -21,7 +21,7 @@ struct attendance {
     struct tls tls;
     int64_t timeout_ms;
     int64_t deadline_ms;
-    bool was_late; /* it has been told that the job runs already, or was lost in it */
+    bool was_late; /* it has been told that the job runs already */
     bool has_timed_out;
 
     Meeting__Hello hello;

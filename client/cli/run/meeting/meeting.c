@@ -171,17 +171,41 @@ static bool share_flag_with_keeper(struct run_config *config)
     return true;
 }
 
-/* Returns the exit code. */
-static int explain_no_job(const struct attendance *self, const struct presence_mark *mark)
+/* The same for the same command on the same machine. */
+static struct presence_mark name_mark(const struct attendance *self)
 {
+    char *terms[MEETING_TERMS + 2] = {(char *)self->place.text};
+    for (size_t i = 0; i < self->hello.n_terms; i++)
+        terms[i + 1] = self->terms[i].value;
+    const struct task_map no_hosts = {0};
+    uint64_t digest = task_map_job_digest(&no_hosts, terms);
+    return presence_mark_of(self->name, digest << 32 | task_map_job_digest(&no_hosts, self->config->program));
+}
+
+/* A job that needs all its nodes cannot be started by those that it has lost. */
+static void recall_loss(struct attendance *self, struct run_config *config)
+{
+    if (!torchrun_is_elastic(&config->torchrun))
+        return;
+    config->presence = name_mark(self);
+    self->hello.lost_from = presence_read(&config->presence);
+    struct job_outcome missed;
+    if (self->hello.lost_from == 0 && result_read_missed(config, &missed))
+        self->hello.lost_from = config->torchrun.nodes_max;
+}
+
+/* Returns the exit code. */
+static int explain_no_job(const struct attendance *self)
+{
+    const struct presence_mark *mark = &self->config->presence;
     struct job_outcome outcome;
     if (self->has_timed_out && result_read_missed(self->config, &outcome)) {
         print_notice("%s", outcome.reason.text);
         return outcome.code;
     }
-    if (self->has_timed_out && presence_is_marked(mark))
-        print_error("there is no job to join: this node was lost in it, and does not do it again alone. To "
-                    "start it on one node, remove %s",
+    if (self->has_timed_out && presence_read(mark) > 0)
+        print_error("there is no job to join: this node was lost in it, and lost nodes do not do it again by "
+                    "themselves. To start it anew, remove %s",
                     mark->path);
     return CODE_NO_DAEMON;
 }
@@ -189,17 +213,14 @@ static int explain_no_job(const struct attendance *self, const struct presence_m
 static bool attend(struct attendance *self, const struct cli_arguments *arguments, struct run_config *config,
                    struct meeting_remains *remains, int *code)
 {
-    struct presence_mark mark = presence_mark_of(self);
-    struct job_outcome missed;
-    self->was_late = presence_is_marked(&mark) || result_read_missed(config, &missed);
+    recall_loss(self, config);
     struct meeting_host *host = NULL;
     if (!meet(self, arguments, &host))
-        *code = explain_no_job(self, &mark);
+        *code = explain_no_job(self);
     else if (!take_lineup(self, arguments, config))
         *code = CODE_USAGE;
-    else if (start_keeper(self, host, &remains->keeper) && host && run_config_is_multi_task(config))
-        remains->mark = mark;
-    presence_set(&remains->mark);
+    else
+        start_keeper(self, host, &remains->keeper);
     host_close(host);
     return remains->keeper != 0;
 }
@@ -215,10 +236,8 @@ bool meeting_attend(const struct cli_arguments *arguments, struct run_config *co
     return has_part;
 }
 
-void meeting_leave(const struct meeting_remains *remains, int code)
+void meeting_leave(const struct meeting_remains *remains)
 {
-    if (code != CODE_NO_DAEMON)
-        presence_clear(&remains->mark);
     /* If somebody has killed it, the guard has reaped it, and its pid may be another's by now. */
     pid_t keeper = remains->keeper;
     if (keeper == 0 || waitpid(keeper, NULL, WNOHANG) != 0)

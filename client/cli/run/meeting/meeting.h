@@ -17,12 +17,10 @@
 
 #include "client/cli/arguments.h"
 #include "client/cli/run/config/run_config.h"
-#include "client/cli/run/meeting/presence.h"
 
 /* What a meeting leaves for as long as the task runs. Zero it if there is no meeting. */
 struct meeting_remains {
     pid_t keeper; /* 0 if there is none */
-    struct presence_mark mark;
 };
 
 /* Gives the config its task map, sizes, name and ports. Returns false if this task has no part in a job,
@@ -30,7 +28,6 @@ struct meeting_remains {
 bool meeting_attend(const struct cli_arguments *arguments, struct run_config *config,
                     struct meeting_remains *remains, int *code);
 
-/* For a task that ends with this exit code. */
-void meeting_leave(const struct meeting_remains *remains, int code);
+void meeting_leave(const struct meeting_remains *remains);
 
 #endif

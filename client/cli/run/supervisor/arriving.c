@@ -11,7 +11,11 @@
 #include "client/cli/run/supervisor/telling.h"
 #include "proto/text.h"
 
-enum { START_NOTICE_MS = 10000 }; /* until the user is told what the start waits for */
+enum {
+    START_NOTICE_MS = 10000, /* until the user is told what the start waits for */
+    START_NOTE_TRIES_MAX = 10,
+    START_NOTE_PAUSE_MS = 500,
+};
 
 static bool is_private(const struct run_supervisor *self)
 {
@@ -197,6 +201,23 @@ static struct job_outcome explain_no_part(struct run_supervisor *self)
     return make_outcome(CODE_FAILED, status->gone_reason);
 }
 
+/* No founder starts before the note is stored, since an election can swallow one. */
+static void tell_start(struct run_supervisor *self)
+{
+    struct run_job *job = &self->job;
+    struct note_draft note = arrival_note_of_start(job);
+    for (int tries = 0; note.kind && tries < START_NOTE_TRIES_MAX; tries++) {
+        tell_note(self, &note);
+        int64_t deadline_ms = clock_now_ms() + START_NOTE_PAUSE_MS;
+        do {
+            if (job->start_is_stored || job->past.notes_are_refused || job->stop_signal ||
+                !loop_may_wait(self))
+                return;
+            loop_run_once(self, deadline_ms);
+        } while (clock_now_ms() < deadline_ms);
+    }
+}
+
 bool arriving_find_part(struct run_supervisor *self, struct job_outcome *outcome)
 {
     struct run_job *job = &self->job;
@@ -217,12 +238,25 @@ bool arriving_find_part(struct run_supervisor *self, struct job_outcome *outcome
         return false;
     }
     self->is_seated = true;
+    tell_start(self);
     if (job->stop_signal) {
         *outcome = job_outcome_of(job);
         return false;
     }
     result_mark_present(job->launch);
+    presence_set(&job->launch->presence, job->launch->task_map.tasks);
     if (job->arrival.state == ARRIVAL_RETURNED)
         loop_start_again(self);
     return true;
+}
+
+void arriving_leave(struct run_supervisor *self, int code)
+{
+    const struct run_job *job = &self->job;
+    if (!self->is_seated || !loop_guard_is_alive(self))
+        return;
+    struct note_draft note = arrival_note_of_end(job, code);
+    tell_note(self, &note);
+    if (job_end_is_known(job, code))
+        presence_clear(&job->launch->presence);
 }

@@ -11,4 +11,8 @@
  * job's processes are to be started. Otherwise it sets this task's outcome. */
 bool arriving_find_part(struct run_supervisor *self, struct job_outcome *outcome);
 
+/* For a task that is about to exit with this code. If it has seen the job's end, the same command is a new
+ * launch from now on. */
+void arriving_leave(struct run_supervisor *self, int code);
+
 #endif

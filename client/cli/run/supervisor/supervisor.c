@@ -239,12 +239,17 @@ int supervise(const struct run_config *config, int guard_fd)
     loop_init(&self, config, guard_fd);
     struct job_outcome outcome = run_job(&self);
     newcomers_stop_counting(&self);
+    /* Tasks with private daemons know the job's outcome only after the exchange. */
+    if (!run_config_has_private_daemon(config))
+        arriving_leave(&self, outcome.code);
     watch_close(&self.watch);
 
     /* The other tasks are to hear of output that is lost by now. */
     console_write(&self.report.console);
     outcome = fail_if_output_is_lost(&self, outcome);
     outcome = tasks_exchange_outcomes(&self, outcome);
+    if (run_config_has_private_daemon(config))
+        arriving_leave(&self, outcome.code);
     task_status_close(&self.task_status);
     private_daemon_stop(&self.daemon, &self.report);
 

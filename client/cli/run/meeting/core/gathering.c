@@ -115,10 +115,30 @@ struct gathering_verdict gathering_judge(const struct gathering *gathering, cons
     return (struct gathering_verdict){.displaced = rival};
 }
 
+/* Whether those present are only some of an earlier job's tasks, which the rest may have finished. One that
+ * has seen the end or is new shows a new launch, and so do all of them together. */
+static bool has_only_lost_tasks(const struct gathering *gathering)
+{
+    uint32_t earlier_size = 0;
+    for (uint32_t i = 0; i < gathering->count; i++) {
+        if (gathering->tasks[i]->hello->lost_from == 0)
+            return false;
+        earlier_size = MAX(earlier_size, gathering->tasks[i]->hello->lost_from);
+    }
+    return gathering->count < MIN(earlier_size, gathering->tasks_max);
+}
+
+static bool could_start(const struct gathering *gathering)
+{
+    return gathering->count >= gathering->tasks_min && !has_only_lost_tasks(gathering);
+}
+
 void gathering_add(struct gathering *gathering, struct gathering_task *task, int64_t now_ms)
 {
     cancel_roll_call(gathering);
     assert(gathering->state == GATHERING_OPEN);
+    if (!could_start(gathering))
+        gathering->enough_since_ms = now_ms;
     gathering->tasks =
         allocated(reallocarray(gathering->tasks, gathering->count + 1, sizeof(struct gathering_task *)));
     gathering->tasks[gathering->count++] = task;
@@ -126,8 +146,6 @@ void gathering_add(struct gathering *gathering, struct gathering_task *task, int
     task->unanswered = 0;
     if (gathering->count == 1)
         gathering->opened_ms = now_ms;
-    if (gathering->count == gathering->tasks_min)
-        gathering->enough_since_ms = now_ms;
 }
 
 void gathering_remove(struct gathering *gathering, const struct gathering_task *task)
@@ -168,7 +186,7 @@ void gathering_resume(struct gathering *gathering)
 
 bool gathering_has_enough(const struct gathering *gathering)
 {
-    return gathering->count >= gathering->tasks_min && gathering->witnesses == 0;
+    return could_start(gathering) && gathering->witnesses == 0;
 }
 
 uint32_t gathering_size(const struct gathering *gathering)
@@ -329,6 +347,8 @@ struct fixed_text gathering_describe(const struct gathering *gathering)
     if (gathering_has_enough(gathering))
         return text_format("%s, which is enough; the last call lasts %s", text.text,
                            duration_format(gathering->last_call_ms).text);
+    if (gathering->count >= gathering->tasks_min)
+        return text_format("%s, but only such as were lost in this job, which may be over", text.text);
     if (gathering->tasks_min < gathering->tasks_max)
         return text_format("%s, and it takes %" PRIu32, text.text, gathering->tasks_min);
     return text;

@@ -48,7 +48,7 @@ struct gathering {
     struct gathering_task **tasks; /* in the order of their arrival, so the host's is first */
     uint32_t count;
     int64_t opened_ms;
-    int64_t enough_since_ms; /* while count is at least tasks_min */
+    int64_t enough_since_ms; /* while there are enough */
 
     uint32_t witnesses; /* tasks of this very job, which say that it runs already */
     int64_t witnessed_since_ms;
