@@ -71,3 +71,14 @@ repeat() {
         say "Round $round of $count passed in $SECONDS s"
     done
 }
+
+# kubernetes [PYTEST OPTION]...
+kubernetes() {
+    build_for_tests "${packaging_packages[@]}" openssl
+    say "Getting Kubernetes into build/kubernetes"
+    deploy/get-kubernetes "$build/kubernetes"
+    tests/kubernetes/make-images "$build" "$build/kubernetes"
+    say "Testing"
+    tests/kubernetes/in-cluster "$build/kubernetes" env REGROUP_BUILD="$build" REGROUP_TEST_PATIENCE=180 \
+        "$venv/bin/python" -B -m pytest tests/kubernetes "$@"
+}

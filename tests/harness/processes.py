@@ -27,6 +27,7 @@ def wait_until(condition, what):
 def clean_environment(**extra):
     """Without anything that could point a program at a daemon or a job outside the test."""
     foreign = ("REGROUP_", "SLURM_", "OMPI_", "PMI_", "TORCHELASTIC_", "RANK", "WORLD_SIZE")
+    foreign += ("KUBERNETES_", "JOB_COMPLETION_INDEX")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     return {**kept, **{name: str(value) for name, value in extra.items()}}
 

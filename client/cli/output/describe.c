@@ -87,6 +87,7 @@ static struct fixed_text describe_note(const Rg__TaskNote *note)
         [RG__TASK_NOTE__KIND__RETURNED] = "has come back",
         [RG__TASK_NOTE__KIND__BEGUN] = "starts its founders",
         [RG__TASK_NOTE__KIND__DONE] = "is done",
+        [RG__TASK_NOTE__KIND__EVICTED] = "is in a pod that has to go",
     };
     if (note && note->kind == RG__TASK_NOTE__KIND__FOUNDER_REFUSED)
         return text_format("founder %" PRIu32 " is refused", note->count);

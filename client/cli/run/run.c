@@ -53,7 +53,7 @@ static int fork_supervisor(const struct run_config *config)
     /* Other tasks may go on without a killed supervisor, so this one has then only lost touch
      * with the job. */
     int code_if_killed = run_config_is_multi_task(config) ? CODE_NO_DAEMON : CODE_FAILED;
-    return guard_supervisor(supervisor, guard_end, code_if_killed);
+    return guard_supervisor(supervisor, guard_end, code_if_killed, config->is_evictable);
 }
 
 static int run_configured_job(const struct cli_arguments *arguments, struct run_config *config)

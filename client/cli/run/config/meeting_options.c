@@ -7,6 +7,7 @@
 #include "client/cli/errors.h"
 #include "client/cli/input.h"
 #include "client/cli/output/fixed_text.h"
+#include "client/cli/run/config/pod.h"
 #include "client/cli/run/config/task_discovery.h"
 #include "proto/text.h"
 
@@ -63,7 +64,8 @@ static bool parse_address(const char *const *values, struct meeting_options *opt
 }
 
 /* With c10d torchrun ignores --node-rank, and so there are many lines in which all nodes give the same. */
-static bool parse_rank(const char *const *values, uint32_t nodes_max, struct meeting_options *options)
+static bool parse_rank(const char *const *values, const char *text, uint32_t nodes_max,
+                       struct meeting_options *options)
 {
     const char *backend = values[OPTION_RDZV_BACKEND] ? values[OPTION_RDZV_BACKEND] : "static";
     bool is_static = strcmp(backend, "static") == 0;
@@ -72,7 +74,6 @@ static bool parse_rank(const char *const *values, uint32_t nodes_max, struct mee
             "--rdzv-backend %s is not supported, and the nodes need no server: give c10d, and one "
             "of them as --rdzv-endpoint",
             backend);
-    const char *text = values[OPTION_NODE_RANK];
     if (!text) {
         options->has_rank = discover_slurm_tasks(&options->rank) > 1;
         return true;
@@ -134,7 +135,17 @@ bool meeting_options_parse(const struct cli_arguments *arguments, uint32_t nodes
     const char *const *values = arguments->values;
     *options = (struct meeting_options){
         .host = "127.0.0.1", .timeout_ms = TIMEOUT_DEFAULT_MS, .last_call_ms = LAST_CALL_DEFAULT_MS};
-    return parse_address(values, options) && parse_rank(values, nodes_max, options) &&
+    if (!parse_address(values, options))
+        return false;
+    const char *rank = values[OPTION_NODE_RANK];
+    if (pod_index() && !options->is_named && !values[OPTION_HOSTS]) {
+        if (!pod_find_first(nodes_max, options->host))
+            return false;
+        options->is_named = true;
+        rank = rank ? rank : pod_index();
+    }
+    pod_find_own_name(options->host, options->own_address);
+    return parse_rank(values, rank, nodes_max, options) &&
            parse_host("--local-addr", values[OPTION_LOCAL_ADDR], options->own_address) &&
            parse_conf(values[OPTION_RDZV_CONF], options);
 }

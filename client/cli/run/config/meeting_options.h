@@ -20,7 +20,7 @@ struct meeting_options {
     char host[HOST_BYTES_MAX + 1];
     uint16_t port;
     enum meeting_hosting hosting;
-    char own_address[HOST_BYTES_MAX + 1]; /* of --local-addr, or empty */
+    char own_address[HOST_BYTES_MAX + 1]; /* of --local-addr, or a pod's name; or empty */
 
     bool has_rank;
     bool rank_is_binding; /* otherwise it is a wish, which yields to another task's */

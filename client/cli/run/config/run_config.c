@@ -10,6 +10,7 @@
 #include "client/cli/clock.h"
 #include "client/cli/errors.h"
 #include "client/cli/input.h"
+#include "client/cli/run/config/pod.h"
 #include "client/cli/run/config/ports.h"
 #include "client/cli/run/config/program.h"
 #include "client/cli/run/config/task_discovery.h"
@@ -167,6 +168,7 @@ bool run_config_from_arguments(const struct cli_arguments *arguments, struct run
         !discover_tasks(arguments, &config->torchrun, &config->task_map) || !take_program(arguments, config))
         return false;
 
+    config->is_evictable = config->task_map.is_from_meeting && pod_is_here();
     if (values[OPTION_NAME])
         snprintf(config->name, sizeof config->name, "%s", values[OPTION_NAME]);
     else

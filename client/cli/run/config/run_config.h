@@ -37,6 +37,7 @@ struct run_config {
     int64_t grace_ms;            /* from a request to stop until SIGKILL */
     bool grace_is_given;         /* and not the default */
     struct daemon_outage outage; /* with its limit, and not begun */
+    bool is_evictable;           /* it is one of the pods that have met, so SIGTERM may be for it alone */
     bool json;
     const char *result_dir; /* or NULL */
     const char *log_dir;    /* for the members' output, or NULL */

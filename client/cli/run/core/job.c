@@ -96,6 +96,7 @@ void job_start_again(struct run_job *job)
     job->past = old.past;
     job->past.restarts_used = old.roster.verdict_count;
     deaths_note_restart(&job->past.deaths);
+    job->eviction = old.eviction;
     job->roster = old.roster;
     roster_start_again(&job->roster);
 
@@ -209,7 +210,8 @@ struct job_process *job_find_by_pid(const struct run_job *job, pid_t pid)
 
 bool job_is_going_on(const struct run_job *job)
 {
-    return job->group == GROUP_FORMED && job->stop == STOP_NONE && !job->daemon_lost;
+    return job->group == GROUP_FORMED && job->stop == STOP_NONE && !job->daemon_lost &&
+           job->eviction.state != EVICTION_DRAINING;
 }
 
 struct fixed_text job_describe_loss(const struct run_job *job)

@@ -54,6 +54,20 @@ enum job_size_rule {
     SIZE_MAY_SHRINK,
 };
 
+/* What has come of SIGTERM in a pod. eviction.c has the table. */
+enum eviction_state {
+    EVICTION_NONE,
+    EVICTION_ANNOUNCED, /* it listens for the other tasks, or lets its members finish */
+    EVICTION_DRAINING,
+    EVICTION_DONE,    /* the job goes on, and may take this task's replacement */
+    EVICTION_IS_STOP, /* the signal is taken as anywhere else */
+};
+
+struct job_eviction {
+    enum eviction_state state;
+    int64_t since_ms;
+};
+
 /* How a job, a task or a part of their start has ended. */
 struct job_outcome {
     int code;                 /* an exit code */
@@ -118,6 +132,7 @@ struct run_job {
     uint32_t restarts;               /* how often the whole job has been started again */
     struct job_past past;
     struct task_roster roster;
+    struct job_eviction eviction;
 
     struct start_ending ending;
     struct told_progress told;

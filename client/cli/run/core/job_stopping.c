@@ -16,10 +16,7 @@
 #include "proto/text.h"
 #include "proto/transitions.h"
 
-enum {
-    SIGNAL_ECHO_MS = 100, /* timeout(1) sends its signal twice, which is not a second request to stop */
-    SPARE_EXIT_MS = 1000, /* for spares to exit by themselves; one that came too late is never told to */
-};
+enum { SPARE_EXIT_MS = 1000 }; /* for spares to exit by themselves; one that came too late is never told to */
 
 static const struct job_action no_action = {0};
 
@@ -103,6 +100,15 @@ struct job_action job_note_signal(struct run_job *job, int number, int64_t now_m
         return pass_on;
     job->stop_signal_repeated = true;
     return kill_now(job, "asked again to stop", now_ms);
+}
+
+struct job_action job_stop_at_once(struct run_job *job, int number, const char *why, int64_t now_ms)
+{
+    assert(!job->stop_signal);
+    job->stop_signal = number;
+    job->stop_signal_ms = now_ms;
+    job->stop_signal_repeated = true;
+    return kill_now(job, why, now_ms);
 }
 
 static struct job_action fail_forming(struct run_job *job, const char *why, int64_t now_ms)

@@ -9,8 +9,10 @@
 #include "client/cli/output/fixed_text.h"
 #include "client/cli/run/core/job.h"
 
-/* For SIGKILL to work. A process that is stuck in a driver is then given up. */
-enum { KILL_WAIT_MS = 30000 };
+enum {
+    KILL_WAIT_MS = 30000, /* for SIGKILL to work. A process that is stuck in a driver is then given up */
+    SIGNAL_ECHO_MS = 100, /* timeout(1) sends its signal twice, which is not a second request to stop */
+};
 
 /* What the caller is to do. */
 struct job_action {
@@ -22,6 +24,9 @@ struct job_action {
 bool signal_asks_to_stop(int number);
 
 struct job_action job_note_signal(struct run_job *job, int number, int64_t now_ms);
+
+/* As if that signal had come twice. */
+struct job_action job_stop_at_once(struct run_job *job, int number, const char *why, int64_t now_ms);
 
 /* Whether a founder has exited while the others may still be waiting for it to join. If so, the caller asks
  * the daemon, notes every event up to now, and passes on whether any founder is waiting. */

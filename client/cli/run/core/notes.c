@@ -60,6 +60,9 @@ static Rg__TaskNote__Kind progress_of(const struct run_job *job)
 {
     if (job->past.notes_are_refused || job->daemon_lost || job->roster.verdict == VERDICT_GIVE_UP)
         return RG__TASK_NOTE__KIND__UNKNOWN;
+    /* The others would not wait for the replacement of a task that says that it was stopped. */
+    if (job->eviction.state == EVICTION_DONE)
+        return RG__TASK_NOTE__KIND__UNKNOWN;
     if (job->stop_signal)
         return RG__TASK_NOTE__KIND__SIGNALLED;
     if (!restart_is_enabled(job) || job->roster.verdict != VERDICT_OPEN)

@@ -160,6 +160,10 @@ bool roster_note(struct task_roster *roster, const Rg__TaskNote *note, uint32_t 
         roster->any_signalled = true;
         keep_first(&roster->signal, note->text);
         break;
+    case RG__TASK_NOTE__KIND__EVICTED:
+        roster->evicted += !seat->is_evicted;
+        seat->is_evicted = true;
+        break;
     case RG__TASK_NOTE__KIND__SUPPLY:
         seat->supply_epoch = note->epoch;
         seat->supply = note->count;
@@ -181,6 +185,7 @@ bool roster_note(struct task_roster *roster, const Rg__TaskNote *note, uint32_t 
 void roster_note_return(struct task_roster *roster, uint32_t seat)
 {
     assert(seat < roster->seat_count && seat != roster->own_seat);
+    roster->evicted -= roster->seats[seat].is_evicted;
     roster->seats[seat] = (struct roster_seat){.state = SEAT_SILENT};
     roster->returns++;
 }
@@ -201,4 +206,7 @@ void roster_leave(struct task_roster *roster)
 void roster_note_recovery(struct task_roster *roster)
 {
     roster->signal = NO_TEXT;
+    for (uint32_t seat = 0; seat < roster->seat_count; seat++)
+        roster->seats[seat].is_evicted = false;
+    roster->evicted = 0;
 }

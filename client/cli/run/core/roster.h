@@ -30,6 +30,7 @@ struct roster_seat {
     uint32_t supply_epoch; /* in which it last counted its newcomers, or 0 */
     uint32_t supply;       /* how many may yet come from it */
     bool is_restricted;    /* a drain or a failed GPU keeps it out of the next start */
+    bool is_evicted;       /* it has said so since the group last recovered */
 };
 
 enum start_verdict { VERDICT_OPEN, VERDICT_RESTART, VERDICT_GIVE_UP };
@@ -46,6 +47,7 @@ struct task_roster {
     struct fixed_text signal; /* why a task has left, unless the group has gone on without it */
 
     uint32_t returns; /* how often a task has come back, in all starts */
+    uint32_t evicted; /* seats */
     bool any_succeeded;
     bool any_signalled;
     uint32_t supply_epoch; /* the latest in which any task has counted its newcomers */

@@ -68,7 +68,7 @@ static bool reap_supervisor(pid_t supervisor, int *wait_status)
     }
 }
 
-int guard_supervisor(pid_t supervisor, int signals_fd, int code_if_killed)
+int guard_supervisor(pid_t supervisor, int signals_fd, int code_if_killed, bool may_outlast_signal)
 {
     sigset_t taken = taken_signals();
     int wait_status = 0;
@@ -84,7 +84,7 @@ int guard_supervisor(pid_t supervisor, int signals_fd, int code_if_killed)
     } while (!reap_supervisor(supervisor, &wait_status));
 
     /* Slurm signals the members too, and they may be gone before the supervisor has heard of it. */
-    if (wait_status == 0 && stop_signal)
+    if (wait_status == 0 && stop_signal && !may_outlast_signal)
         return CODE_SIGNAL_BASE + stop_signal;
     if (WIFEXITED(wait_status))
         return WEXITSTATUS(wait_status);

@@ -9,6 +9,7 @@
 #ifndef CLIENT_CLI_RUN_PROCESS_GUARD_H
 #define CLIENT_CLI_RUN_PROCESS_GUARD_H
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 /* For the waits before anything has been started or made: a signal that asks to stop ends the process at
@@ -18,7 +19,8 @@ void guard_exit_on_stop_signals(void);
 /* Call it before the fork: both processes then take signals only when they ask for them. */
 void guard_block_signals(void);
 
-/* Returns the exit code once the supervisor, and all that it started, are gone. */
-int guard_supervisor(pid_t supervisor, int signals_fd, int code_if_killed);
+/* Returns the exit code once the supervisor, and all that it started, are gone. After a signal to stop
+ * that is 0 only with may_outlast_signal, which is for a pod whose members finish while it is evicted. */
+int guard_supervisor(pid_t supervisor, int signals_fd, int code_if_killed, bool may_outlast_signal);
 
 #endif

@@ -103,7 +103,7 @@ static struct arrival_facts gather_facts(struct run_supervisor *self)
         struct task_id first_voters[JOB_VOTERS_MAX];
         facts.is_voter = status->is_voter;
         facts.lacks_voters = status->voters < task_map_voters(&self->job.launch->task_map, first_voters);
-        facts.seat_is_in_use = status->own_stage != TASK_RUNNING;
+        facts.seat_is_in_use = status->own_is_drained;
     }
     if (self->job.arrival.state == ARRIVAL_GATHERING)
         return facts;
@@ -127,7 +127,7 @@ static int64_t review(struct run_supervisor *self)
     struct note_draft note = arrival_review(job, facts, clock_now_ms(), &again_ms);
     tell_note(self, &note);
     bool has_new_answer = task_status_take_result(&self->task_status) == TASK_QUERY_ANSWERED;
-    if (job->arrival.welcome && has_new_answer && self->task_status.own_stage != TASK_RUNNING)
+    if (job->arrival.welcome && has_new_answer && self->task_status.own_is_drained)
         task_status_withdraw(&self->task_status);
     return earlier(again_ms, clock_now_ms() + loop_status_pause_ms(self));
 }

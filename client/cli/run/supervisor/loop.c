@@ -9,12 +9,14 @@
 
 #include "client/cli/clock.h"
 #include "client/cli/errors.h"
+#include "client/cli/run/core/eviction.h"
 #include "client/cli/run/core/gpu_placement.h"
 #include "client/cli/run/core/job_process.h"
 #include "client/cli/run/core/welcome.h"
 #include "client/cli/run/output/console.h"
 #include "client/cli/run/output/line_reader.h"
 #include "client/cli/run/process/gpu_count.h"
+#include "client/cli/run/supervisor/evicting.h"
 
 enum {
     STATUS_PAUSE_MS_MIN = 250,
@@ -100,7 +102,7 @@ static void read_guard(struct run_supervisor *self)
 {
     unsigned char number;
     if (read(self->guard_fd, &number, 1) == 1) {
-        loop_apply(self, job_note_signal(&self->job, number, clock_now_ms()));
+        loop_apply(self, eviction_note_signal(&self->job, number, clock_now_ms()));
     } else {
         close(self->guard_fd);
         self->guard_fd = -1;
@@ -202,6 +204,7 @@ static void follow_job(struct run_supervisor *self)
 void loop_run_once(struct run_supervisor *self, int64_t deadline_ms)
 {
     follow_job(self); /* the caller may have caught up with the events by itself */
+    deadline_ms = earlier(deadline_ms, evicting_tick(self)); /* which may come in any wait */
     bool was_in_outage = watch_is_in_outage(&self->watch);
     deadline_ms = earlier(deadline_ms, watch_tick(&self->watch));
     /* The daemon has just been given up, which may be all that the caller waits for. */

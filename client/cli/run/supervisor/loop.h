@@ -33,6 +33,7 @@ struct run_supervisor {
     int64_t status_check_ms;         /* the earliest time for the next forming or ending check */
     int64_t size_check_ms;           /* likewise for the size check */
     int64_t shortage_check_ms;       /* and for the shortage check */
+    int64_t eviction_check_ms;       /* and for the next step of an eviction */
     uint32_t reported_death_changes; /* the count at which the daemon was last told of repeated deaths */
     bool is_seated;                  /* the other tasks take this one for theirs, and wait for its outcome */
     bool has_undead_processes;       /* some have outlived SIGKILL */

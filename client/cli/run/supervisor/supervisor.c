@@ -11,6 +11,7 @@
 #include "client/cli/clock.h"
 #include "client/cli/exit_code.h"
 #include "client/cli/output/fixed_text.h"
+#include "client/cli/run/core/eviction.h"
 #include "client/cli/run/core/gpu_placement.h"
 #include "client/cli/run/core/job.h"
 #include "client/cli/run/core/job_outcome.h"
@@ -192,7 +193,7 @@ static struct job_outcome run_starts(struct run_supervisor *self)
     struct job_outcome outcome = run_members(self);
     while (next_start_await(self, &outcome))
         outcome = run_members(self);
-    return outcome;
+    return eviction_excuse_failure(&self->job, outcome);
 }
 
 /* In a session of its own the supervisor gets no signal that is meant for the user's process group. As a

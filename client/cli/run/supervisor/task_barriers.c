@@ -183,7 +183,7 @@ struct job_outcome tasks_exchange_outcomes(struct run_supervisor *self, struct j
 {
     const struct run_config *config = self->job.launch;
     bool has_cluster = run_config_has_own_cluster(config) && self->is_seated && !self->job.has_lost_seat;
-    if (!has_cluster || !loop_guard_is_alive(self))
+    if (!has_cluster || self->job.eviction.state == EVICTION_DONE || !loop_guard_is_alive(self))
         return own;
     int64_t ended_ms = self->job.ending.kind ? self->job.ending.waiting_since_ms : clock_now_ms();
     self->task_status.late_end_ms = ended_ms + restart_late_wait_ms(&self->job);

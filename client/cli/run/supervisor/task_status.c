@@ -23,6 +23,7 @@
 #define INFORMED_PREFIX "the job is over, and "
 #define SUCCESS_TEXT "its task has ended"
 #define FAILURE_PREFIX "its task has failed with code "
+#define EVICTION_TEXT "its pod has to go"
 
 enum { PAUSE_MS = 50, PAUSE_MS_PER_TASK = 2, PUBLISH_TIMEOUT_MS = 2000, NAMES_SHOWN_MAX = 4 };
 
@@ -234,7 +235,11 @@ static void note_answer(struct task_status *status, const Rg__Nodes *nodes)
     const struct task_map *map = &status->job->launch->task_map;
     status->arrived = (uint32_t)nodes->n_nodes;
     status->missing = describe_missing(map, nodes);
-    struct task_publication own = read_publication(find_node(nodes, map, map->own));
+    const Rg__NodeStatus *own_node = find_node(nodes, map, map->own);
+    struct task_publication own = read_publication(own_node);
+    status->own_is_drained =
+        own.stage != TASK_RUNNING ||
+        (own_node && own_node->drain && strcmp(own_node->drain->reason, EVICTION_TEXT) == 0);
     status->own_stage = own.stage;
     status->own_code = own.code;
     status->running = status->others_running = status->late_running = 0;
@@ -304,7 +309,7 @@ static const state_set task_transitions[] = {
     [TASK_INFORMED] = TO(TASK_INFORMED),
 };
 
-static void send_drain(const struct run_config *config, char *reason, bool undo)
+static bool send_drain(const struct run_config *config, char *reason, bool undo)
 {
     struct task_node_name name = task_map_node_name(&config->task_map, config->task_map.own);
     Rg__DrainNode request = RG__DRAIN_NODE__INIT;
@@ -318,9 +323,15 @@ static void send_drain(const struct run_config *config, char *reason, bool undo)
     char path[PATH_MAX];
     channel_admin_path(config->socket, path);
     struct querier querier;
-    if (querier_open(&querier, path))
-        query_command(&querier, &command, PUBLISH_TIMEOUT_MS);
+    bool is_stored = querier_open(&querier, path) && query_command(&querier, &command, PUBLISH_TIMEOUT_MS);
     querier_close(&querier);
+    return is_stored;
+}
+
+bool task_status_drain(struct task_status *status)
+{
+    assert(status->published == TASK_RUNNING);
+    return send_drain(status->job->launch, EVICTION_TEXT, false);
 }
 
 void task_status_withdraw(struct task_status *status)

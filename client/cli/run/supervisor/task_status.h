@@ -43,6 +43,7 @@ struct task_status {
     bool is_voter;                          /* this task's daemon, which may have replaced a lost one */
     int own_code;                           /* that has been published with own_stage */
     enum task_stage own_stage;              /* this task's, as the others see it */
+    bool own_is_drained;        /* by this task's earlier run, with an outcome or for an eviction */
     struct job_outcome failure; /* unless its code is 0: the end of a task that fails the whole job */
 
     int64_t late_end_ms;        /* until when this task, having ended, waits for the late ones */
@@ -86,6 +87,9 @@ enum task_query_result task_status_take_result(struct task_status *status);
  * as its daemon does. */
 void task_status_publish(struct task_status *status, const struct job_outcome *outcome,
                          enum task_stage stage);
+
+/* Drains this task's node for an eviction, which publishes no outcome. Returns whether that is stored. */
+bool task_status_drain(struct task_status *status);
 
 /* Likewise takes back what an earlier run of this task has published, since the drain bars its newcomers. */
 void task_status_withdraw(struct task_status *status);
