@@ -23,6 +23,13 @@ class Pods(Site):
         for host in self.hosts:
             (lab.folder / f"hosts.{host.port}").write_text(lines)
 
+    def move(self, node, address):
+        """The other pods go on finding its name at the old address, as in a cache."""
+        host = self.hosts[node]
+        host.ip("address flush dev eth0", f"address add {address}/24 dev eth0")
+        names = self.lab.folder / f"hosts.{host.port}"
+        names.write_text(names.read_text().replace(f"{host.address} ", f"{address} "))
+
     def run(self, node, line, *program, **env):
         return on_node(self, node, line, *program, name=self.names[node], KUBERNETES_SERVICE_HOST="x", **env)
 
@@ -85,20 +92,23 @@ def start_job(lab, size, line, *program, **env):
         words = f"--nnodes {size} {line} {' '.join(HASTY if size > 2 else CALM)}"
         return pods.run(node, words, *program, JOB_COMPLETION_INDEX=node, **env)
 
-    return start, [start(node) for node in range(size)]
+    return pods, start, [start(node) for node in range(size)]
 
 
-def test_an_evicted_pod_drains_and_a_group_that_cannot_shrink_waits_for_its_replacement(lab):
+def test_evicted_pods_drain_and_a_group_that_cannot_shrink_waits_for_their_replacements(lab):
     steps = 300
     program = [BIN / "cli_resumer", steps, "[ -e finish ] || sleep 0.3"]
-    start, tasks = start_job(lab, 3, "--min-size 3", *program)
+    pods, start, tasks = start_job(lab, 3, "--min-size 3", *program)
     await_joined(tasks)
-    await_first_step(tasks[1])
-    tasks[0].signal(signal.SIGTERM)
-    tasks[0].end(STOPPED)
-    tasks[1].expect(kind="removed", rule="drained", member=0)
-    tasks[0] = start(0)
-    tasks[0].expect(kind="joined", member=3)
+    await_first_step(tasks[0])
+    for node in (1, 2):  # the second needs the first one's replacement as a voter
+        tasks[node].signal(signal.SIGTERM)
+        tasks[node].end(STOPPED)
+        tasks[0].expect(kind="removed", rule="drained", member=node)
+        pods.move(node, f"192.0.2.7{node}")
+        tasks[node] = start(node)
+        epoch = tasks[node].expect(kind="joined", member=2 + node)["epoch"]
+        tasks[node].expect(kind="recovered", epoch=epoch)
     (lab.folder / "finish").touch()
     for task in tasks:
         assert task.end()[-1] == f"the sum is {sum(range(steps))}"
@@ -107,8 +117,8 @@ def test_an_evicted_pod_drains_and_a_group_that_cannot_shrink_waits_for_its_repl
 
 @pytest.mark.parametrize(("signalled", "cause"), [((0, 1), "most of the job's pods"), ((0,), "no quorum")])
 def test_members_get_a_sigterm_that_the_job_cannot_outlive(lab, signalled, cause):
-    program = shell('trap "echo saved; exit" TERM; "$member" & wait')
-    _, tasks = start_job(lab, 2, "--min-size 1 --grace 3s", *program)
+    program = shell('trap "echo saved; exit" TERM; "$member" & while :; do sleep 9 & wait $!; done')
+    *_, tasks = start_job(lab, 2, "--min-size 1 --grace 3s", *program)
     await_joined(tasks)
     for node in signalled:
         tasks[node].signal(signal.SIGTERM)
@@ -119,7 +129,7 @@ def test_members_get_a_sigterm_that_the_job_cannot_outlive(lab, signalled, cause
 
 
 def test_a_step_that_outlasts_the_grace_costs_only_the_evicted_pod(lab):
-    _, tasks = start_job(lab, 2, "--min-size 1 --grace 2s", MEMBER)
+    *_, tasks = start_job(lab, 2, "--min-size 1 --grace 2s", MEMBER)
     await_joined(tasks)
     member = tasks[1].member_pid(1)
     os.kill(member, signal.SIGSTOP)
@@ -130,7 +140,7 @@ def test_a_step_that_outlasts_the_grace_costs_only_the_evicted_pod(lab):
 
 def test_an_eviction_lets_the_last_work_finish(lab):
     program = shell('"$member"; echo saving; until [ -e saved ]; do sleep 0.02; done')
-    _, tasks = start_job(lab, 2, "", *program)
+    *_, tasks = start_job(lab, 2, "", *program)
     await_joined(tasks)
     os.kill(tasks[0].processes("cli_member")[0], signal.SIGUSR1)
     tasks[1].expect(text="saving")
@@ -146,7 +156,7 @@ def test_an_eviction_lets_the_last_work_finish(lab):
 )
 def test_a_job_that_an_eviction_ends_is_stopped_and_not_failed(lab, program, sign):
     """The first takes no newcomers, and the second has no group."""
-    _, tasks = start_job(lab, 2, "--min-size 2", *program)
+    *_, tasks = start_job(lab, 2, "--min-size 2", *program)
     for task in tasks:
         task.expect(text=sign)
     tasks[1].signal(signal.SIGTERM)

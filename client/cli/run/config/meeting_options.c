@@ -144,7 +144,8 @@ bool meeting_options_parse(const struct cli_arguments *arguments, uint32_t nodes
         options->is_named = true;
         rank = rank ? rank : pod_index();
     }
-    pod_find_own_name(options->host, options->own_address);
+    options->is_known_by_pods_name =
+        !values[OPTION_LOCAL_ADDR] && pod_find_own_name(options->host, options->own_address);
     return parse_rank(values, rank, nodes_max, options) &&
            parse_host("--local-addr", values[OPTION_LOCAL_ADDR], options->own_address) &&
            parse_conf(values[OPTION_RDZV_CONF], options);

@@ -21,6 +21,7 @@ struct meeting_options {
     uint16_t port;
     enum meeting_hosting hosting;
     char own_address[HOST_BYTES_MAX + 1]; /* of --local-addr, or a pod's name; or empty */
+    bool is_known_by_pods_name;
 
     bool has_rank;
     bool rank_is_binding; /* otherwise it is a wish, which yields to another task's */

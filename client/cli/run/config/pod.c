@@ -93,7 +93,7 @@ static bool is_of_same_pytorchjob(const char *meeting_host)
     return skip_prefix(&at, job.text) && (skip_prefix(&at, "-master-") || skip_prefix(&at, "-worker-"));
 }
 
-void pod_find_own_name(const char *meeting_host, char address[HOST_BYTES_MAX + 1])
+bool pod_find_own_name(const char *meeting_host, char address[HOST_BYTES_MAX + 1])
 {
     const char *dot = strchr(meeting_host, '.');
     struct fixed_text name = NO_TEXT;
@@ -101,6 +101,19 @@ void pod_find_own_name(const char *meeting_host, char address[HOST_BYTES_MAX + 1
         name = text_format("%s%s", own_name().text, dot);
     else if (!dot && pod_is_here() && is_of_same_pytorchjob(meeting_host))
         name = own_name();
-    if (hostlist_name_is_valid(name.text))
-        memcpy(address, name.text, strlen(name.text) + 1);
+    if (!hostlist_name_is_valid(name.text))
+        return false;
+    memcpy(address, name.text, strlen(name.text) + 1);
+    return true;
+}
+
+void pod_find_own_address(char address[HOST_BYTES_MAX + 1])
+{
+    struct addrinfo *first;
+    if (getaddrinfo(own_name().text, NULL, NULL, &first) != 0)
+        return;
+    char number[HOST_BYTES_MAX + 1];
+    if (getnameinfo(first->ai_addr, first->ai_addrlen, number, sizeof number, NULL, 0, NI_NUMERICHOST) == 0)
+        memcpy(address, number, strlen(number) + 1);
+    freeaddrinfo(first);
 }

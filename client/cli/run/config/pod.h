@@ -20,7 +20,10 @@ const char *pod_index(void);
 bool pod_find_first(uint32_t pods, char host[HOST_BYTES_MAX + 1]);
 
 /* A replacement has another address, but the same name. This gives that name if the meeting's host shows
- * how the job's pods name each other, and otherwise leaves the address as it is. */
-void pod_find_own_name(const char *meeting_host, char address[HOST_BYTES_MAX + 1]);
+ * how the job's pods name each other, and otherwise returns false. */
+bool pod_find_own_name(const char *meeting_host, char address[HOST_BYTES_MAX + 1]);
+
+/* As a number. Leaves the address as it is if the pod's name does not resolve. */
+void pod_find_own_address(char address[HOST_BYTES_MAX + 1]);
 
 #endif

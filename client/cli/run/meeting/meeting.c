@@ -15,6 +15,7 @@
 #include "client/cli/errors.h"
 #include "client/cli/exit_code.h"
 #include "client/cli/run/config/own_host.h"
+#include "client/cli/run/config/pod.h"
 #include "client/cli/run/config/ports.h"
 #include "client/cli/run/config/task_discovery.h"
 #include "client/cli/run/meeting/attendance.h"
@@ -125,6 +126,10 @@ static bool take_lineup(const struct attendance *self, const struct cli_argument
         return print_error("the others cannot use the address '%.200s'; give --local-addr",
                            self->own_address.text);
     config->addresses = lineup_fill_map(lineup, self->rank, map);
+    /* The others may have its name cached, with the address of the pod that it replaces. Its daemon could
+     * then not become a voter, and the next loss would take the quorum. */
+    if (self->is_returning && self->options->is_known_by_pods_name)
+        pod_find_own_address(config->addresses[map->own.host].address);
     /* srun puts the output of its tasks together, so that one of them is enough to report the events. */
     uint32_t own;
     map->under_slurm = map->tasks > 1 && discover_slurm_tasks(&own) == map->tasks;
