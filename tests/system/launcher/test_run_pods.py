@@ -135,6 +135,7 @@ def test_a_step_that_outlasts_the_grace_costs_only_the_evicted_pod(lab):
     os.kill(member, signal.SIGSTOP)
     tasks[1].signal(signal.SIGTERM)
     tasks[1].end(STOPPED)
+    assert tasks[1].seen(text="the time to leave is over: killing 1 member")
     tasks[0].expect(kind="recovered", size=1)
 
 
