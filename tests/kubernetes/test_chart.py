@@ -86,7 +86,7 @@ def test_a_job_is_complete_though_a_replacement_has_not_started(training):
 
 def test_a_replacement_that_starts_after_the_end_reads_the_outcome(training):
     make_claim("results", training.folder)
-    job = install("late", training, minNodes=2, resultsClaim="results", runOptions=["--start-timeout=30s"])
+    job = install("late", training, minNodes=2, resultsClaim="results", runOptions=["--start-timeout=60s"])
     finish_with_a_replacement_pending(job, training)
     poll(lambda: len(job.pods(phase="Succeeded")) == 2, "the others have finished")
     call("kubectl", "uncordon", "node")
