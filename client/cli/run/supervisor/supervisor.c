@@ -12,6 +12,7 @@
 #include "client/cli/clock.h"
 #include "client/cli/exit_code.h"
 #include "client/cli/output/fixed_text.h"
+#include "client/cli/run/core/eviction.h"
 #include "client/cli/run/core/gpu_placement.h"
 #include "client/cli/run/core/job.h"
 #include "client/cli/run/core/job_outcome.h"
@@ -193,7 +194,7 @@ static struct job_outcome run_starts(struct run_supervisor *self)
     struct job_outcome outcome = run_members(self);
     while (next_start_await(self, &outcome))
         outcome = run_members(self);
-    return outcome;
+    return eviction_excuse_failure(&self->job, outcome);
 }
 
 /* In a session of its own the supervisor gets no signal that is meant for the user's process group. As a
@@ -240,12 +241,17 @@ int supervise(const struct run_config *config, int guard_fd)
     loop_init(&self, config, guard_fd);
     struct job_outcome outcome = run_job(&self);
     newcomers_stop_counting(&self);
+    /* Tasks with private daemons know the job's outcome only after the exchange. */
+    if (!run_config_has_private_daemon(config))
+        arriving_leave(&self, outcome.code);
     watch_close(&self.watch);
 
     /* The other tasks are to hear of output that is lost by now. */
     console_write(&self.report.console);
     outcome = fail_if_output_is_lost(&self, outcome);
     outcome = tasks_exchange_outcomes(&self, outcome);
+    if (run_config_has_private_daemon(config))
+        arriving_leave(&self, outcome.code);
     task_status_close(&self.task_status);
     private_daemon_stop(&self.daemon, &self.report);
 
