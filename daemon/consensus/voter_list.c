@@ -11,7 +11,7 @@
 enum { INDEX_SHIFT = 28, TERM_SHIFT = 8, TERM_MAX = (1 << (INDEX_SHIFT - TERM_SHIFT)) - 1 };
 
 /* A later voter of the same name takes the place of the earlier. */
-static void add_voter(struct voters *voters, const char *name, const char *address)
+static void add_voter(struct voters *voters, const char *name, const char *address, bool is_standby)
 {
     const struct voter *namesake = voters_find(voters, name);
     struct voter *voter;
@@ -21,7 +21,7 @@ static void add_voter(struct voters *voters, const char *name, const char *addre
         voter = &voters->list[voters->count++];
     else
         return;
-    *voter = (struct voter){0}; /* so that memcmp can compare lists */
+    *voter = (struct voter){.is_standby = is_standby}; /* so that memcmp can compare lists */
     snprintf(voter->name, sizeof voter->name, "%s", name);
     snprintf(voter->address, sizeof voter->address, "%s", address);
 }
@@ -34,12 +34,14 @@ static void list_servers(const struct replica *replica, struct voters *voters)
         const Store__Server *server = configuration->servers[i];
         if (configuration->n_servers == 1 &&
             !*server->address) /* a daemon with no peers goes by its current name */
-            add_voter(voters, replica->node, server->address);
+            add_voter(voters, replica->node, server->address, false);
         else if (!server->standby || !is_replacing) /* the new voter supersedes any standby */
-            add_voter(voters, server->name, server->address);
+            add_voter(voters, server->name, server->address, server->standby);
     }
-    if (is_replacing)
-        add_voter(voters, replica->replacement.new_voter.name, replica->replacement.new_voter.address);
+    if (is_replacing) {
+        const struct voter *new_voter = &replica->replacement.new_voter;
+        add_voter(voters, new_voter->name, new_voter->address, !voters_has_vote(voters, new_voter->name));
+    }
 }
 
 static uint64_t lowest_version(const struct replica *replica)

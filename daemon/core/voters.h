@@ -13,6 +13,7 @@ enum { VOTERS_MAX = 6 }; /* five, and one that is being added */
 struct voter {
     char name[NAME_BYTES_MAX + 1];
     char address[ADDRESS_BYTES_MAX + 1]; /* HOST:PORT; empty for a daemon with no peers */
+    bool is_standby; /* it copies the log, and has no vote yet. Only a list from a node's own log says so */
 };
 
 struct voters {
@@ -23,6 +24,9 @@ struct voters {
 
 /* NULL if there is none of this name. */
 const struct voter *voters_find(const struct voters *voters, const char *name);
+
+/* Whether it is among them, and no standby. */
+bool voters_has_vote(const struct voters *voters, const char *name);
 
 /* Whether the versions are the same, and the voters too, in the same order. */
 bool voters_equal(const struct voters *a, const struct voters *b);

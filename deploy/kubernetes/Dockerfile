@@ -4,4 +4,4 @@
 ARG BASE=pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime
 FROM $BASE
 RUN --mount=type=bind,target=/packages \
-    PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir /packages/regroup-*.whl && regroup --version
+    PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir /packages/regroup_nccl-*.whl && regroup --version

@@ -70,10 +70,10 @@ class Outage:
         time.sleep(self.timeout)  # as a process takes to start
         self.send_replacement()
 
-    def send_replacement(self):
+    def send_replacement(self, steps=STEPS):
         self.stood_still_until = time.monotonic()
         options = {**self.options, "REGROUP_MEMBER": None, "REGROUP_NEWCOMER": 1}
-        Worker(self.lab, self.job.daemon.socket, -1, None, **options).send("join", f"run {STEPS}")
+        Worker(self.lab, self.job.daemon.socket, -1, None, **options).send("join", f"run {steps}")
 
     def finish(self):
         """Gives the event."""

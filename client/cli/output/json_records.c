@@ -97,6 +97,8 @@ json_t *json_from_event(const Rg__Event *event)
         put_text(object, "method", method_name(event->method));
     if (event->timing)
         put_timing(object, event->timing);
+    if (event->note && event->note->kind == RG__TASK_NOTE__KIND__SIGNALLED)
+        json_put(object, "signalled", json_true());
     if (event->lost_time)
         put_lost_time(object, event->lost_time);
     return object;

@@ -43,7 +43,8 @@ void cluster_figures_take(const struct coordinator *coordinator, struct cluster_
     const struct coordinator_inputs *around = &coordinator->inputs;
     known_nodes_count(coordinator, figures->nodes);
     for (size_t i = 0; i < around->voters->count; i++)
-        figures->voters[known_node_state(coordinator, around->voters->list[i].name)]++;
+        if (!around->voters->list[i].is_standby)
+            figures->voters[known_node_state(coordinator, around->voters->list[i].name)]++;
     figures->drained_nodes = around->state->drains.count;
     for (size_t i = 0; i < around->state->marks.count; i++)
         if (!around->state->marks.list[i]->cleared)

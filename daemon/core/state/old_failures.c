@@ -13,6 +13,8 @@ bool event_is_failure(const Rg__Event *event)
 {
     if (event->kind == RG__EVENT__KIND__LOST_TIME)
         return event->lost_time && !event->lost_time->is_planned;
+    if (event->note) /* it explains the exclusions around it */
+        return event->note->kind == RG__TASK_NOTE__KIND__SIGNALLED;
     return event->kind == RG__EVENT__KIND__EXCLUDED || event->kind == RG__EVENT__KIND__FAILED;
 }
 

@@ -21,7 +21,7 @@ def wait_for_voters(cluster, *nodes):
 
 
 class Promotions:
-    """`regroup nodes` lists a voter from when it begins to copy the log. Only the log tells when it votes."""
+    """The log tells of each new voter, even if it has the name of the one that it replaces."""
 
     def __init__(self, cluster):
         self.cluster = cluster
@@ -78,6 +78,19 @@ def test_the_first_voters_are_all_replaced_and_come_back_to_the_same_cluster(lab
     wait_for_voters(cluster, *cluster.founders)
     ClusterJob(cluster, cluster.founders, name="after").finish(1)
     assert [event["group"] for event in cluster.events("formed")] == ["before", "between", "after"]
+
+
+def test_a_node_that_cannot_copy_the_log_is_not_counted_as_a_voter(lab):
+    cluster = start_cluster(lab, voters=3, others=1)
+    _, lost, _, successor = cluster.by_role()
+    successor.host.drop(f"tcp dport {PORT}")
+    lose(cluster, lost)
+
+    def is_passed_over():
+        assert successor.name not in cluster.names("voter")
+        return any("does not answer at the address" in node.daemon.log() for node in cluster.founders)
+
+    wait_until(is_passed_over, "the successor is passed over")
 
 
 def test_three_nodes_shrink_to_one_and_grow_back(lab):

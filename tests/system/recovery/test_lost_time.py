@@ -132,6 +132,33 @@ def test_a_restart_is_lost_until_the_job_is_further_than_before(running):
     assert summary["goodput"] == pytest.approx(1 - summary["lost_ms"] / summary["elapsed_ms"], abs=1e-3)
 
 
+def test_a_job_that_is_stopped_has_not_failed_and_blames_no_node(running, daemon):
+    def report():
+        return json.loads(daemon.output("report", "--json"))
+
+    shared = {"daemon": ["--socket", daemon.socket]}
+    job = running(2, "--name", "job", **shared)
+    job.signal(signal.SIGTERM)
+    assert job.summary(128 + signal.SIGTERM)["failures"] == 0
+    wait_until(lambda: daemon.events("failed") and daemon.events("task"), "the history has it all")
+    assert {(each["kind"], each["cause"]) for each in report()["timeline"]} == {("planned", "stopped")}
+
+    job = running(2, "--name", "job", **shared)
+    os.kill(job.member_pid(1), signal.SIGKILL)
+    job.expect(kind="lost_time")
+    assert [each["cause"] for each in report()["timeline"] if each["kind"] == "failure"] == ["died"]
+
+
+def test_a_newcomer_that_joins_names_no_node(lab):
+    outage = Outage(lab, timeout=0, step_ms=0)
+    outage.kill()
+    outage.finish()
+    outage.send_replacement(steps=1 << 40)
+    outage.job.send(f"run {1 << 40}")
+    joining = wait_until(lambda: outage.job.daemon.events("lost_time")[1:], "the group has taken a step")[0]
+    assert (joining["planned"], joining["cause"], joining.get("node")) == (True, "change", None)
+
+
 def test_a_new_launch_after_a_failure_is_no_restart(lab, daemon):
     Job(lab, daemon, 2, REGROUP_MIN_SIZE=2).kill(0, 1)
     wait_until(lambda: daemon.events("failed"), "the group has failed")

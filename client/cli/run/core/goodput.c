@@ -17,10 +17,12 @@ static void add_lost_time(struct job_goodput *goodput, const Rg__LostTime *lost)
     if (!lost->is_planned && !lost->is_restart)
         count_failure(goodput);
     goodput->failure_is_counted = false;
+    if (lost->is_planned)
+        goodput->planned_us += lost_time_total_us(lost);
     goodput->lost_us += lost_time_total_us(lost);
 }
 
-void goodput_note_event(struct job_goodput *goodput, const Rg__Event *event)
+void goodput_note_event(struct job_goodput *goodput, const Rg__Event *event, bool is_stopping)
 {
     bool is_of_a_formed_group = event->kind != RG__EVENT__KIND__TASK && event->epoch > 0;
     if (!is_of_a_formed_group)
@@ -28,6 +30,8 @@ void goodput_note_event(struct job_goodput *goodput, const Rg__Event *event)
     if (!goodput->first_us)
         goodput->first_us = event->time_us;
     goodput->last_us = MAX(goodput->last_us, event->time_us);
+    if (is_stopping && !goodput->failure_is_counted)
+        return;
     if (event->kind == RG__EVENT__KIND__EXCLUDED)
         count_failure(goodput);
     if (event->lost_time)

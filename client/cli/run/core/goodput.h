@@ -11,10 +11,12 @@ struct job_goodput {
     int64_t first_us, last_us; /* since 1970: of the events that were seen. 0 before the first */
     uint32_t failures;
     uint64_t lost_us;        /* to failures and to planned changes */
+    uint64_t planned_us;     /* the latter alone */
     bool failure_is_counted; /* the one whose lost time is still running */
 };
 
-void goodput_note_event(struct job_goodput *goodput, const Rg__Event *event);
+/* is_stopping: a signal has asked the job to stop, so members that die from now on have not failed. */
+void goodput_note_event(struct job_goodput *goodput, const Rg__Event *event, bool is_stopping);
 
 /* False if no group has formed. */
 bool goodput_is_known(const struct job_goodput *goodput);

@@ -284,7 +284,7 @@ static void note_departure(struct run_job *job, const Rg__Event *event, bool is_
 
 void job_note_event(struct run_job *job, const Rg__Event *event, bool is_local)
 {
-    goodput_note_event(&job->past.goodput, event);
+    goodput_note_event(&job->past.goodput, event, job->stop_signal != 0);
     if (event->kind == RG__EVENT__KIND__LOST_TIME) /* which changes nothing, and has its view's old step */
         return;
     if (event->kind == RG__EVENT__KIND__TASK) {

@@ -333,7 +333,7 @@ static void emit_summary(struct run_report *report, const struct job_outcome *ou
     emit(report, "summary", summary);
 }
 
-static void say_goodput(struct run_report *report)
+static void say_goodput(struct run_report *report, const struct job_outcome *outcome)
 {
     const struct job_goodput *goodput = &report->job->past.goodput;
     if (!goodput_is_known(goodput))
@@ -342,6 +342,12 @@ static void say_goodput(struct run_report *report)
         text_format("%s: %" PRIu32 " failure%s, %s lost of %s, goodput %.1f%%", report->config->name,
                     goodput->failures, plural_s(goodput->failures), describe_span(goodput->lost_us).text,
                     describe_span(goodput_elapsed_us(goodput)).text, 100 * goodput_share(goodput));
+    /* What a failed job had not saved is gone too, and regroup cannot tell how much that is. */
+    if (outcome->code != CODE_OK)
+        line = text_format("%s until it stopped", line.text);
+    if (goodput->planned_us > 0)
+        line = text_format("%s; planned changes took %s of the lost time", line.text,
+                           describe_span(goodput->planned_us).text);
     say_of_group(report, line.text);
 }
 
@@ -353,5 +359,5 @@ void report_summary(struct run_report *report, const struct job_outcome *outcome
     }
     if (outcome->code != CODE_OK || report->outcome_is_news || !job_all_members_finished(report->job))
         say(report, outcome->reason.text);
-    say_goodput(report);
+    say_goodput(report, outcome);
 }

@@ -42,6 +42,9 @@ void tell_note(struct run_supervisor *self, struct note_draft *draft)
             note.kind = RG__TASK_NOTE__KIND__RESTART_OF_ONE_TASK;
             send_note(self, &note);
         }
+        /* So that a report blames no node for the members that the signal ends. */
+        if (note.kind == RG__TASK_NOTE__KIND__SIGNALLED && job->group != GROUP_UNFORMED)
+            send_note(self, &note);
         return;
     }
     if (send_note(self, &note))

@@ -109,14 +109,19 @@ static void check_quorum(const struct coordinator *coordinator, const char *node
 {
     const struct voters *voters = coordinator->inputs.voters;
     const struct voter *voter = voters_find(voters, node);
-    if (!voter || !*voter->address) /* without an address, it is a daemon that has no peers */
+    /* Without an address, it is a daemon that has no peers. */
+    if (!voter || voter->is_standby || !*voter->address)
         return;
 
+    size_t vote_count = 0;
     size_t up = 0;
     size_t expected_back = 0;
     char absent[VOTERS_MAX * (NAME_BYTES_MAX + sizeof "; is drained ")] = "";
     for (size_t i = 0; i < voters->count; i++) {
         const char *name = voters->list[i].name;
+        if (voters->list[i].is_standby)
+            continue;
+        vote_count++;
         if (strcmp(name, node) == 0)
             continue;
         Rg__NodeStatus__State state = known_node_state(coordinator, name);
@@ -136,12 +141,12 @@ static void check_quorum(const struct coordinator *coordinator, const char *node
         snprintf(absent + length, sizeof absent - length, "; %s is %s", name, absence);
     }
 
-    size_t needed = voters->count / 2 + 1;
+    size_t needed = vote_count / 2 + 1;
     if (up >= needed)
         return;
     enum blocker_duration duration = up + expected_back >= needed ? PASSING : LASTING;
     add_blocker(blockers, duration, "the quorum needs %zu of %zu voters, and without %s it has %zu%s", needed,
-                voters->count, node, up, absent);
+                vote_count, node, up, absent);
 }
 
 static void check_members(const struct coordinator *coordinator, const char *node,

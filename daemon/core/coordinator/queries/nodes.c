@@ -114,7 +114,7 @@ static Rg__NodeStatus describe_node(const struct coordinator *coordinator, char 
     const struct voter *voter = voters_find(around->voters, name);
     Rg__NodeStatus status = RG__NODE_STATUS__INIT;
     status.name = name;
-    status.voter = voter != NULL;
+    status.voter = voter && !voter->is_standby;
     status.coordinator = strcmp(name, around->settings.node) == 0;
     if (voter)
         status.address = (char *)voter->address;

@@ -67,7 +67,7 @@ static uint64_t last_commit_us(const struct group_state *group)
 static void start_at_last_commit(struct group_state *group, uint32_t first_epoch)
 {
     start(&group->lost_time,
-          MESSAGE(LostTime, lost_time, .size = (uint32_t)group->size, .first_epoch = first_epoch,
+          MESSAGE(LostTime, lost_time, .size = (uint32_t)group->size, .first_epoch = first_epoch, .node = "",
                   .is_planned = true),
           last_commit_us(group));
     group->lost_time.phase = LOST_NOTICING;

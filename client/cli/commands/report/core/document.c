@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "client/cli/commands/report/core/stops.h"
 #include "client/cli/commands/report/core/totals.h"
 #include "client/cli/output/fixed_text.h"
 #include "client/cli/output/json.h"
@@ -110,6 +111,7 @@ json_t *document_from_history(const struct report_history *history)
 {
     struct history_survey survey = survey_history(history);
     struct incident_list all = incidents_by_time(incidents_find(history));
+    stops_excuse(history, &all);
     int64_t until_us = MAX(MAX(history->read_us, survey.newest_us), history->since_us);
     int64_t from_us = history->since_us ? history->since_us : survey.oldest_us ? survey.oldest_us : until_us;
     if (!history->since_us && all.count > 0)
