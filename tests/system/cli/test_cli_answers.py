@@ -53,7 +53,7 @@ def test_status_for_people(ask):
         "  gone:",
     ]
     assert lines[7].endswith("member 0 (a, pid 100) excluded at step 70: died: its process exited")
-    assert lines[8].endswith("took 12.3 ms (fence 0.1, decide 0.2, rebuild 12.0)")
+    assert lines[8].endswith("communicator after 12.3 ms (fence 0.1, decide 0.2, rebuild 12.0)")
 
 
 def test_trouble_comes_first(ask):
