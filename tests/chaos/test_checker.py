@@ -66,6 +66,16 @@ def restart_beside(fault, **fields):
     return doctor
 
 
+def short_cut_and_loss(node):
+    def doctor(story):
+        node_lost_in("partition", start=10, time=10.25, **links_of("n3"))(story)
+        story.journal.append(
+            record("fault", 11.5, fault="lose_packets", start=10.25, **links_of(node, ["n0"], 10))
+        )
+
+    return doctor
+
+
 def voters_become(**ids):
     return lambda story: story.store(6, 5, ids)
 
@@ -122,6 +132,7 @@ DOCTORED = [
     ("no healthy member excluded", "node_lost", node_lost_in("lose_packets", **links_of("n3", percent=5))),
     ("no healthy member excluded", "as node_lost", restart_beside("kill_member", process="job/1")),
     ("no healthy member excluded", "as node_lost", restart_beside("crash_node", node="n1", processes=[])),
+    ("no healthy member excluded", "as node_lost", short_cut_and_loss("n1")),
     ("no unexplained end", "got REGROUP_FAILED", added(0, "call", 13.5, result="REGROUP_FAILED")),
     ("no unexplained end", "got REGROUP_EXCLUDED", added(0, "call", 13.5, result="REGROUP_EXCLUDED")),
     ("no unexplained end", "status -11", journal({"status": -11}, kind="exited")),
@@ -153,6 +164,7 @@ STILL_CORRECT = [
     node_lost_in("partition", **links_of("n3")),
     node_lost_in("cut_link", **links_of("n3", ["n0"])),
     restart_beside("wipe_node", node="n1", processes=["job/1"]),
+    short_cut_and_loss("n3"),
     cut_from_the_lone_voter,
     voters_become(n0=10, n1=11, n3=13),
 ]

@@ -18,6 +18,7 @@ RESTART_SHARE = 0.7  # the new daemon must start and dial, and its members recon
 SEVERE_LOSS = 30  # percent; with less, TCP's retries get through in time
 LINK_MEMORY = 10  # timeouts for which a link's faults count against it
 SYN_RETRY = 1  # seconds
+TCP_RETRY = 0.2  # seconds: the shortest pause before a packet is sent again
 # Seconds from the end of a fault to a view that it caused. The fence may wait for another node meanwhile.
 AFTERMATH = 2
 
@@ -116,6 +117,16 @@ def redial_delay(run, fault, leaders):
     return 0
 
 
+def lost_retry_delay(run, fault, node):
+    """TCP doubles its pause with each retry. So if a cut has cost it one, and the link then still loses
+    packets, a single further loss keeps it silent for as long again as the cut and its aftermath."""
+    if fault.get("percent", 0) < SEVERE_LOSS or fault["time"] - fault["start"] < TCP_RETRY:
+        return 0
+    resumed_by = fault["time"] + LINK_SHARE * run.limits["silence_timeout"]
+    later = link_faults(run, node, fault["time"], resumed_by)
+    return fault["time"] - fault["start"] + TCP_RETRY if any(f["percent"] < 100 for f in later) else 0
+
+
 def weight_of_faults(run, group, process, event, with_starvation):
     """1 or more if, together, the faults on this member or its node explain that a time limit ran out."""
     end = event["time"]
@@ -125,7 +136,8 @@ def weight_of_faults(run, group, process, event, with_starvation):
     for fault in run.faults:
         lasted = overlap(fault, start, end)
         if lasted and (needed := harm_time(run, fault, event["rule"], process, leaders, grace)):
-            weight += (lasted + redial_delay(run, fault, leaders)) / needed
+            delay = redial_delay(run, fault, leaders) + lost_retry_delay(run, fault, process.node)
+            weight += (lasted + delay) / needed
     if with_starvation:
         own = [s for s in run.of("queued") if event["rule"] == "node_lost" and s["node"] == process.node]
         longest = max((overlap(spell, start, end) for spell in run.starvation + own), default=0)
