@@ -68,12 +68,10 @@ def finish_with_replacements(job, start=None):
             return [member for member in job.all if member not in replaced]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+# A compiled function compiles again in each call, for seconds. test_stock_models.py takes one through kills.
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if IS_SOAK or kind != "compiled"])
 def test_it_ends_as_plain_gloo_does_through_kills_at_every_point(lab, daemon, kind):
-    plan = EVERY_KILL
-    if not IS_SOAK and kind not in ("ddp", "fsdp2"):
-        # Each call of a compiled function compiles again, which takes seconds.
-        plan = EVERY_KILL[3:4] if kind == "compiled" else EVERY_KILL[1:5]
+    plan = EVERY_KILL if IS_SOAK or kind in ("ddp", "fsdp2") else EVERY_KILL[1:5]
     job = PythonJob(lab, daemon, SIZE, train, kind, lab.folder, plan)
     survivors = finish_with_replacements(job)
     assert dict(member.result() for member in survivors) == plain_results(lab, daemon, kind)

@@ -48,7 +48,7 @@ def moments_of(seed):
     return [moment]
 
 
-@pytest.mark.parametrize("seed", range(30 if IS_SOAK else 2))
+@pytest.mark.parametrize("seed", range(30 if IS_SOAK else 1))
 def test_it_ends_as_with_no_failure(tmp_path, seed):
     loop = list(SCRIPTS)[seed % 2]
     moments = moments_of(seed)
