@@ -51,6 +51,11 @@ void fault_disturb(const struct sim_fault *fault, struct sim_daemon *daemon, uin
 {
     if (fault_is_too_much(fault, harmless_ms, &fault_plan.rested_us[daemon->index]))
         daemon->may_be_lost = true;
+    fault_count_outage(daemon);
+}
+
+void fault_count_outage(struct sim_daemon *daemon)
+{
     daemon->outages++;
     if (daemon->outages >= FLAPPING_OUTAGES)
         daemon->may_be_degraded = true;

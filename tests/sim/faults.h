@@ -50,6 +50,9 @@ bool fault_is_too_much(const struct sim_fault *fault, uint64_t harmless_ms, uint
 /* Notes an outage of this daemon, which must cost no member unless it is too much. */
 void fault_disturb(const struct sim_fault *fault, struct sim_daemon *daemon, uint64_t harmless_ms);
 
+/* One of its links to a voter was down, through whichever end's fault. */
+void fault_count_outage(struct sim_daemon *daemon);
+
 /* link_faults.c */
 
 void fault_stall_link(struct sim_fault *fault);

@@ -53,8 +53,13 @@ unsigned ledger_whole_units(const struct ledger_view *record, unsigned members)
 /* It has all that a sync sent it, and this view takes that sync, of which it has yet to hear. */
 static bool is_about_to_hold(const struct ledger_view *record, const struct ledger_member *entry)
 {
+    if (!sim.setup.buddies) {
+        const struct member_round *round = member_round(&entry->worker->member);
+        return round->is_sync && round->stage == ROUND_VOTING && round->epoch >= entry->since_epoch &&
+               round->goal.rounds <= record->rounds;
+    }
     uint32_t epoch = entry->worker->copies.received.epoch;
-    return sim.setup.buddies && epoch == record->copies_epoch && epoch >= entry->since_epoch;
+    return epoch == record->copies_epoch && epoch >= entry->since_epoch;
 }
 
 static bool holds_replicas(const struct ledger_view *record, unsigned members)

@@ -34,6 +34,8 @@ void fault_partition(struct sim_fault *fault)
     for (int i = 0; i < sim.setup.daemons; i++) {
         if (!(side >> i & 1) && sim.setup.replace_after_ms) /* the voters may be on either side */
             fault_disturb(fault, &sim.daemons[i], BRIEF_MS);
+        else if (!(side >> i & 1) && side & ((1U << sim.setup.voters) - 1))
+            fault_count_outage(&sim.daemons[i]); /* of its link to that voter, which may be the coordinator */
         if (!(side >> i & 1))
             continue;
         TRACE("%s is cut off%s%s", sim.daemons[i].process.name, ways & INWARD ? ", hears nothing" : "",

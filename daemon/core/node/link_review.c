@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "proto/text.h"
 
@@ -70,14 +71,18 @@ void link_review_note_new_link(const struct node *node, struct known_node *known
 /* All the accepted links, over the same latest periods. */
 struct link_survey {
     uint64_t period, period_count;
+    uint64_t silent_before_us; /* a node that was last heard before this has missed a heartbeat */
     struct link_tally total, by_age[LINK_PERIODS_KEPT];
     size_t link_count, losing_count, interrupted_count; /* of those that are open */
     bool has_a_bad_link;
 };
 
-static bool is_interrupted(struct link_tally tally)
+/* An outage is reported only at its end, so one that may be under way is added here. */
+static bool is_interrupted(const struct link_survey *survey, const struct known_node *known,
+                           struct link_tally tally)
 {
-    return tally.outages >= FLAPPING_OUTAGES / 2;
+    bool is_silent = known->heard_us < survey->silent_before_us;
+    return tally.outages + is_silent >= FLAPPING_OUTAGES / 2;
 }
 
 static bool is_lossy(struct link_tally tally)
@@ -102,15 +107,19 @@ static void count_link(struct link_survey *survey, const struct known_node *know
     survey->link_count++;
     if (link_tally_loss(tally) >= LOSSY / 2)
         survey->losing_count++;
-    if (is_interrupted(tally))
+    if (is_interrupted(survey, known, tally))
         survey->interrupted_count++;
 }
 
 static void survey_links(const struct node *node, struct link_survey *recent, struct link_survey *whole)
 {
     uint64_t period = period_now(node);
-    *recent = (struct link_survey){.period = period, .period_count = FEW_PERIODS};
-    *whole = (struct link_survey){.period = period, .period_count = LINK_PERIODS_KEPT};
+    uint64_t now_us = node_now(node).us;
+    *recent = (struct link_survey){.period = period,
+                                   .period_count = FEW_PERIODS,
+                                   .silent_before_us = now_us - MIN(now_us, 2 * node_heartbeat_us(node))};
+    *whole = *recent;
+    whole->period_count = LINK_PERIODS_KEPT;
     for (size_t i = 0; i < node->known_nodes.count; i++) {
         const struct known_node *known = node->known_nodes.entries[i];
         struct link_tally sum = {0};
