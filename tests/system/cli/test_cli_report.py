@@ -61,6 +61,8 @@ def test_a_real_job_that_survives_one_kill_and_fails_by_another(lab, daemon):
     evidence = [
         [(event["kind"], event.get("member")) for event in each["evidence"]] for each in document["timeline"]
     ]
+    # A survivor may report its broken link before the fence, which adds the rebuild with that cause.
+    evidence = [[each for each in listed if each[0] != "rebuilding"] for listed in evidence]
     assert evidence == [[("excluded", 2)], [("excluded", 1), ("failed", None)]]
 
 
