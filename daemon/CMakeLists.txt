@@ -5,7 +5,7 @@ target_link_libraries(daemon_core PUBLIC proto raft)
 # A library, so that the tests can link variants of the daemon.
 file(GLOB_RECURSE io_sources CONFIGURE_DEPENDS config/*.c io/*.c)
 add_library(daemon_io STATIC ${io_sources})
-target_link_libraries(daemon_io PUBLIC daemon_core PkgConfig::UV OpenSSL::SSL Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(daemon_io PUBLIC daemon_core proto_tls PkgConfig::UV Threads::Threads ${CMAKE_DL_LIBS})
 
 pkg_check_modules(INIH REQUIRED IMPORTED_TARGET GLOBAL inih)
 pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET GLOBAL libmicrohttpd>=0.9.71)

@@ -20,3 +20,7 @@ target_link_libraries(proto PUBLIC PkgConfig::PROTOBUF_C)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   set_source_files_properties(page.c PROPERTIES COMPILE_OPTIONS -mcx16)
 endif()
+
+# Apart from the rest, since libregroup must not bring OpenSSL into a member's process.
+add_library(proto_tls STATIC tls.c)
+target_link_libraries(proto_tls PUBLIC proto OpenSSL::SSL)

@@ -17,12 +17,11 @@ add_custom_command(
   DEPENDS ${report_page_files} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
   VERBATIM)
 
-# The tasks of a job meet over the same TLS as the daemons use.
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c)
-add_executable(regroup_cli ${cli_sources} ${PROJECT_SOURCE_DIR}/daemon/io/peer/tls.c)
+add_executable(regroup_cli ${cli_sources})
 target_sources(regroup_cli PRIVATE ${report_page})
 set_target_properties(regroup_cli PROPERTIES OUTPUT_NAME regroup)
-target_link_libraries(regroup_cli PRIVATE meeting_proto PkgConfig::JANSSON OpenSSL::SSL ${CMAKE_DL_LIBS})
+target_link_libraries(regroup_cli PRIVATE meeting_proto proto_tls PkgConfig::JANSSON ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH library_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(regroup_cli PRIVATE LIBRARY_FOLDER="${library_folder}")
 

@@ -6,7 +6,7 @@
 
 #include "daemon/io/peer/fault.h"
 #include "daemon/io/peer/links.h"
-#include "daemon/io/peer/tls.h"
+#include "proto/tls.h"
 
 TAILQ_HEAD(link_list, peer_link);
 

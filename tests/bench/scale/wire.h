@@ -3,8 +3,8 @@
 #ifndef TESTS_BENCH_SCALE_WIRE_H
 #define TESTS_BENCH_SCALE_WIRE_H
 
-#include "daemon/io/peer/tls.h"
 #include "proto/frame.h"
+#include "proto/tls.h"
 
 /* wire.c has the table of transitions. A zeroed wire is closed. */
 enum scale_wire_state { WIRE_CLOSED, WIRE_HANDSHAKING, WIRE_OPEN, WIRE_ABANDONED };

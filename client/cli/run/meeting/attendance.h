@@ -8,8 +8,8 @@
 #include "client/cli/arguments.h"
 #include "client/cli/output/fixed_text.h"
 #include "client/cli/run/config/run_config.h"
-#include "daemon/io/peer/tls.h"
 #include "meeting.pb-c.h"
+#include "proto/tls.h"
 
 enum { MEETING_TERMS = 10 };
 

@@ -7,8 +7,8 @@
 #include <stdint.h>
 
 #include "client/cli/run/config/hostlist.h"
-#include "daemon/io/peer/tls.h"
 #include "proto/frame.h"
+#include "proto/tls.h"
 
 enum { MEETING_HANDSHAKE_MS = 10000 }; /* from a connection to its hello */
 

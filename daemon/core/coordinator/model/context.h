@@ -44,6 +44,14 @@ struct coordinator {
     } replacement_asker;
 };
 
+/* When a stored wall time was, on this node's monotonic clock. It is by another node's clock if the
+ * coordinator has changed, and counts as now if it makes no sense here. */
+static inline uint64_t monotonic_us_of(int64_t wall_us, struct moment now)
+{
+    uint64_t age_us = (uint64_t)now.wall_us - (uint64_t)wall_us;
+    return age_us < now.us ? now.us - age_us : now.us;
+}
+
 static inline uint64_t ms_elapsed_since(const struct coordinator *coordinator, uint64_t since_us)
 {
     if (since_us > coordinator->now.us)

@@ -112,14 +112,6 @@ static void note_cause(struct group_lost_time *lost, const Rg__View *view)
 
 /* ---- A new record ---- */
 
-/* The wall time is by another node's clock if the coordinator has changed, and may then make no sense here.
- */
-static uint64_t moment_of(int64_t wall_us, struct moment now)
-{
-    uint64_t age_us = (uint64_t)now.wall_us - (uint64_t)wall_us;
-    return age_us < now.us ? now.us - age_us : now.us;
-}
-
 /* The lost time with which the job's previous group failed, if this group is the restart that followed. */
 static const Rg__Event *find_failure_before_restart(const struct history *history,
                                                     const struct stored_group *stored)
@@ -161,8 +153,8 @@ static void start_if_restarted(const struct coordinator *coordinator, struct gro
     start(lost,
           MESSAGE(LostTime, lost_time, .size = (uint32_t)group->size, .first_epoch = 1, .step = before->step,
                   .rule = before->rule, .node = before->node, .is_restart = true),
-          moment_of(failure->time_us, coordinator->now));
-    count(lost, LOST_WAITING, moment_of(stored->view_time_us, coordinator->now));
+          monotonic_us_of(failure->time_us, coordinator->now));
+    count(lost, LOST_WAITING, monotonic_us_of(stored->view_time_us, coordinator->now));
 }
 
 /* Otherwise there is none, or the view itself has put it into the history. */
@@ -191,7 +183,7 @@ void lost_time_carry_over(const struct coordinator *coordinator, const struct gr
         bool is_own = previous->lost_time.is_running && previous->recovery.phase == GROUP_DECIDING;
         start(lost, group->view->lost_time,
               is_own ? previous->lost_time.counted_until_us
-                     : moment_of(stored->view_time_us, coordinator->now));
+                     : monotonic_us_of(stored->view_time_us, coordinator->now));
         count(lost, LOST_AGREEING, coordinator->now.us);
     }
 }
@@ -207,7 +199,7 @@ void lost_time_inherit(const struct coordinator *coordinator, struct group_state
     if (group->epoch == 1)
         start_if_restarted(coordinator, group, stored);
     else if (goes_on_in(group->view))
-        start(lost, group->view->lost_time, moment_of(stored->view_time_us, coordinator->now));
+        start(lost, group->view->lost_time, monotonic_us_of(stored->view_time_us, coordinator->now));
 }
 
 /* ---- A recovery ---- */

@@ -35,11 +35,7 @@ void recovery_timing_inherit(struct recovery_timing *timing, const struct stored
     const Rg__View *view = stored->view;
     if (view->epoch == 1 || view->deferred || stored->recovered_epoch == view->epoch)
         return;
-    /* The view's time is by another node's clock, so its age may make no sense here. */
-    uint64_t age_us = (uint64_t)(now.wall_us - stored->view_time_us);
-    if (age_us >= now.us)
-        age_us = 0;
-    recovery_timing_start_at_rebuild(timing, now.us - age_us);
+    recovery_timing_start_at_rebuild(timing, monotonic_us_of(stored->view_time_us, now));
 }
 
 void recovery_timing_finish(struct coordinator *coordinator, struct group_state *group)

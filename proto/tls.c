@@ -1,6 +1,6 @@
 /* There are no certificates. A dialler names a key by its id, and each end proves by the handshake that it
  * holds that key. The key file may hold two keys, so that a cluster can change its key while it runs. */
-#include "daemon/io/peer/tls.h"
+#include "proto/tls.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* TLS 1.3 with the cluster's key as an external pre-shared key (RFC 8446, 2.2), and an ephemeral exchange. */
-#ifndef DAEMON_IO_PEER_TLS_H
-#define DAEMON_IO_PEER_TLS_H
+#ifndef PROTO_TLS_H
+#define PROTO_TLS_H
 
 #include <openssl/ssl.h>
 
