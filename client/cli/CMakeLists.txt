@@ -17,9 +17,23 @@ add_custom_command(
   DEPENDS ${report_page_files} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
   VERBATIM)
 
+# Inside the program, it is there for any Python, and is always of the same version.
+set(fork_server ${CMAKE_BINARY_DIR}/generated/fork_server)
+file(GLOB_RECURSE fork_server_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/run/fork_server
+     run/fork_server/*.py)
+list(TRANSFORM fork_server_files PREPEND run/fork_server/ OUTPUT_VARIABLE fork_server_sources)
+add_custom_command(
+  OUTPUT ${fork_server}.c
+  COMMAND ${CMAKE_COMMAND} -E tar cf ${fork_server}.zip --format=zip --mtime=2000-01-01 ${fork_server_files}
+  COMMAND ${CMAKE_COMMAND} -D OUTPUT=${fork_server}.c -D INPUTS=${fork_server}.zip
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${fork_server_sources} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/run/fork_server
+  VERBATIM)
+
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c)
 add_executable(regroup_cli ${cli_sources})
-target_sources(regroup_cli PRIVATE ${report_page})
+target_sources(regroup_cli PRIVATE ${report_page} ${fork_server}.c)
 set_target_properties(regroup_cli PROPERTIES OUTPUT_NAME regroup)
 target_link_libraries(regroup_cli PRIVATE meeting_proto proto_tls PkgConfig::JANSSON ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH library_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

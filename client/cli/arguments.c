@@ -19,6 +19,8 @@ static const struct option_spec options[OPTION_COUNT] = {
     [OPTION_RESPAWN] = {NULL, "--respawn", NULL, "replace lost members even if the group could shrink"},
     [OPTION_MAX_RESTARTS] = {NULL, "--max-restarts", "R",
                              "restart a member, or the job, R times (default: 5; 0: never)"},
+    [OPTION_PRELOAD] = {NULL, "--preload", "PACKAGES",
+                        "import these once too, as PyTorch is; none: import nothing ahead"},
     [OPTION_GRACE] = {NULL, "--grace", "DURATION",
                       "time to exit before SIGKILL (default: 10s to 2min, by the job)"},
     [OPTION_PRIVATE] = {NULL, "--private", NULL, "start a daemon for this job alone"},
@@ -88,7 +90,7 @@ static const struct option_spec options[OPTION_COUNT] = {
     [OPTION_EVENT_LOG_HANDLER] = {NULL, "--event-log-handler", "NAME", "no effect"},
     [OPTION_MONITOR_INTERVAL] = {NULL, "--monitor-interval", "SECONDS",
                                  "no effect: an exit is noticed at once"},
-    [OPTION_START_METHOD] = {NULL, "--start-method", "NAME", "no effect: each member is a new process"},
+    [OPTION_START_METHOD] = {NULL, "--start-method", "NAME", "no effect: see --preload"},
 };
 
 /* torchrun takes any abbreviation, and launch scripts use these. */

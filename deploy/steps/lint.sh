@@ -6,8 +6,8 @@ check_style() {
     say "Linting"
     local folders=(client daemon examples include proto tests)
     find "${folders[@]}" \( -name '*.[ch]' -o -name '*.cu' \) -exec clang-format --dry-run --Werror {} +
-    "$venv/bin/ruff" check --no-cache --quiet client/python examples tests
-    "$venv/bin/ruff" format --no-cache --quiet --check client/python examples tests
+    "$venv/bin/ruff" check --no-cache --quiet client examples tests
+    "$venv/bin/ruff" format --no-cache --quiet --check client examples tests
     grep -rlZE '^(#!.*[/ ](ba)?sh$|# shellcheck shell=)' .ci deploy tests | xargs -0 shellcheck --external-sources --check-sourced
 }
 

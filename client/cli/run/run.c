@@ -5,6 +5,7 @@
  *     core/        every decision, without I/O: when to stop, kill or restart a process, and the exit code
  *     supervisor/  the loop that carries facts to core/ and its actions out, and that talks to the daemon
  *     process/     forking, signalling and reaping: the members, the private daemon, and the guard
+ *     fork_server/ the Python from which a PyTorch script's members are forked
  *     output/      all that is printed or left in files
  *
  * This file splits the command into its two processes, which process/guard.h explains. */

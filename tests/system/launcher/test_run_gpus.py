@@ -117,7 +117,7 @@ def test_restarts_keep_their_gpu_and_the_spare_follows_the_last(train):
     first_newcomer_fails = '[ "$REGROUP_NEWCOMER" ] && mkdir failed 2>/dev/null && exit 1;'
     job = train(2, 2, "--spares", 1, "--respawn", "--max-restarts", 1, before=first_newcomer_fails)
     kill_and_regain(job, job.member_pid(1), 2)
-    assert job.seen(text="starting member 1 again in 250ms (restart 1 of 1)")
+    assert job.seen(text="starting member 1 again (restart 1 of 1)")
     assert job.seen(text="starting newcomer +2 on the free GPU of LOCAL_RANK 1")
     assert [gpu_of(job, newcomer) for newcomer in (1, 2)] == [1, 1]
 

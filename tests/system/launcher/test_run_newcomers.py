@@ -124,8 +124,8 @@ def test_respawn_backs_off_and_stops_at_its_bound(elastic):
     assert finish_by(job, job.member_pid(0)) == [[0], [1], []]
     assert job.expect(type="summary")["reason"].endswith("finished; the group went on without 1")
     assert [notice["text"] for notice in job.seen(type="notice")][:2] == [
-        "starting member 1 again in 250ms (restart 1 of 2)",
-        "starting newcomer +1 again in 500ms (restart 2 of 2)",
+        "starting member 1 again (restart 1 of 2)",
+        "starting newcomer +1 again in 250ms (restart 2 of 2)",
     ]
     assert (len(job.seen(text="gpu 1")), len(job.seen(type="started"))) == (3, 4)
 

@@ -2,6 +2,7 @@
 #include "client/cli/run/config/program.h"
 
 #include <assert.h>
+#include <elf.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
@@ -35,17 +36,22 @@ static bool is_executable(const char *path)
 }
 
 /* As execvp searches. */
-static bool is_on_path(const char *name)
+static bool find_on_path(const char *name, char path[PATH_MAX])
 {
     for (const char *folders = getenv("PATH"); folders;) {
         int length = (int)strcspn(folders, ":");
-        char path[PATH_MAX];
-        snprintf(path, sizeof path, "%.*s%s%s", length, folders, length > 0 ? "/" : "", name);
+        snprintf(path, PATH_MAX, "%.*s%s%s", length, folders, length > 0 ? "/" : "", name);
         if (is_executable(path))
             return true;
         folders = folders[length] ? folders + length + 1 : NULL;
     }
     return false;
+}
+
+static bool is_on_path(const char *name)
+{
+    char path[PATH_MAX];
+    return find_on_path(name, path);
 }
 
 /* Empty if it cannot be read. */
@@ -61,6 +67,17 @@ static void read_first_line(const char *path, char line[FIRST_LINE_BYTES_MAX])
 static bool names_interpreter(const char *first_line)
 {
     return strncmp(first_line, "#!", 2) == 0;
+}
+
+bool program_is_binary(const char *word)
+{
+    char path[PATH_MAX];
+    bool is_path = strchr(word, '/') != NULL;
+    if (!is_path && !find_on_path(word, path))
+        return false;
+    char line[FIRST_LINE_BYTES_MAX];
+    read_first_line(is_path ? word : path, line);
+    return strncmp(line, ELFMAG, SELFMAG) == 0;
 }
 
 bool program_is_python_script(const char *path)

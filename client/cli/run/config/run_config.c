@@ -150,7 +150,8 @@ static bool take_program(const struct cli_arguments *arguments, struct run_confi
     if (!has_size && !config->torchrun.is_used)
         return print_error("run needs a number of members, as in: regroup run -n 4 -- ./train");
     config->program = program_command(arguments, config->torchrun.is_used);
-    return config->program != NULL;
+    return config->program &&
+           preload_parse(arguments->values[OPTION_PRELOAD], config->program, &config->preload);
 }
 
 bool run_config_from_arguments(const struct cli_arguments *arguments, struct run_config *config)

@@ -10,6 +10,7 @@
 
 #include "client/cli/arguments.h"
 #include "client/cli/outage.h"
+#include "client/cli/run/config/preload.h"
 #include "client/cli/run/config/task_map.h"
 #include "client/cli/run/config/torchrun_options.h"
 #include "client/cli/run/output/presence.h"
@@ -18,6 +19,7 @@
 struct run_config {
     char **program;                /* with its arguments; ends with NULL */
     char name[NAME_BYTES_MAX + 1]; /* the group's */
+    struct preload preload;
     struct task_map task_map;
     struct host_address *addresses; /* the task map's, or NULL */
     struct torchrun_options torchrun;

@@ -147,12 +147,14 @@ static struct respawn_action kill_for_gpu(const struct run_job *job, struct job_
 static struct respawn_action begin_pause(const struct run_job *job, struct job_process *process,
                                          int64_t now_ms)
 {
-    int64_t ms = respawn_pause_ms(process->restarts);
+    /* The group may be waiting, and nothing speaks against a first replacement. */
+    int64_t ms = process->restarts == 0 ? 0 : respawn_pause_ms(process->restarts - 1);
+    struct fixed_text when = ms > 0 ? text_format(" in %s", duration_format(ms).text) : NO_TEXT;
     set_respawn_state(process, RESPAWN_PAUSING);
     process->respawn_ms = now_ms + ms;
     struct respawn_action action = wait_until(process->respawn_ms);
-    action.notice = text_format("starting %s again in %s (restart %u of %u)", job_process_name(process).text,
-                                duration_format(ms).text, process->restarts + 1, job->config->restarts_max);
+    action.notice = text_format("starting %s again%s (restart %u of %u)", job_process_name(process).text,
+                                when.text, process->restarts + 1, job->config->restarts_max);
     return action;
 }
 

@@ -1,7 +1,7 @@
 /* Which of a job's processes are started again, and when. No I/O.
  *
  * A lost process is first killed if it still runs, since its replacement needs its GPU. The replacement
- * starts as a newcomer in the same slot, after a pause. */
+ * starts as a newcomer in the same slot: at once, or after a pause if the last replacement did not last. */
 #ifndef CLIENT_CLI_RUN_CORE_RESPAWN_H
 #define CLIENT_CLI_RUN_CORE_RESPAWN_H
 

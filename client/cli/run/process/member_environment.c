@@ -59,9 +59,13 @@ static uint32_t expected_rank(const struct run_config *config, const struct job_
 static bool export_ranks(const struct run_config *config, const struct job_process *process)
 {
     uint32_t rank = expected_rank(config, process);
+    return export_number("RANK", rank) && export_number("ROLE_RANK", rank);
+}
+
+static bool export_role(const struct run_config *config)
+{
     const char *role = config->torchrun.role ? config->torchrun.role : "default";
-    return export_number("RANK", rank) && export_number("WORLD_SIZE", config->size) &&
-           export_number("ROLE_RANK", rank) && export_number("ROLE_WORLD_SIZE", config->size) &&
+    return export_number("WORLD_SIZE", config->size) && export_number("ROLE_WORLD_SIZE", config->size) &&
            setenv("ROLE_NAME", role, 1) == 0;
 }
 
@@ -107,9 +111,15 @@ static bool export_run(const struct run_job *job)
            unsetenv("TORCHELASTIC_ERROR_FILE") == 0; /* which could only be that of an outer torchrun */
 }
 
-bool member_environment_export(const struct run_job *job, const struct job_process *process)
+bool member_environment_export_shared(const struct run_job *job)
 {
     const struct run_config *config = job->config;
-    return export_group(config) && export_identity(process) && export_ranks(config, process) &&
-           export_node(config) && export_store(config) && export_run(job);
+    return export_group(config) && export_role(config) && export_node(config) && export_store(config) &&
+           export_run(job);
+}
+
+bool member_environment_export(const struct run_job *job, const struct job_process *process)
+{
+    return member_environment_export_shared(job) && export_identity(process) &&
+           export_ranks(job->config, process);
 }

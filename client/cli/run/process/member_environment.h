@@ -10,4 +10,7 @@
 /* Sets them in the supervisor's own environment, which the next child inherits. False with errno set. */
 bool member_environment_export(const struct run_job *job, const struct job_process *process);
 
+/* Likewise, but only those that are the same for all of the task's processes. */
+bool member_environment_export_shared(const struct run_job *job);
+
 #endif

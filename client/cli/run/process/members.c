@@ -31,10 +31,12 @@ static struct line_reader *stderr_of(const struct member_slots *members, uint32_
     return &members->outputs[OUTPUTS_PER_SLOT * slot + 1];
 }
 
-void members_init(struct member_slots *members, const struct run_config *config)
+void members_init(struct member_slots *members, const struct run_config *config,
+                  struct fork_server *fork_server)
 {
     size_t slots = run_config_slots(config);
-    *members = (struct member_slots){.config = config, .output_count = OUTPUTS_PER_SLOT * slots};
+    *members = (struct member_slots){
+        .config = config, .fork_server = fork_server, .output_count = OUTPUTS_PER_SLOT * slots};
     members->pids = allocated(calloc(slots, sizeof *members->pids));
     members->wrapped = allocated(calloc(slots, sizeof *members->wrapped));
     members->outputs = allocated(calloc(members->output_count, sizeof *members->outputs));
@@ -85,8 +87,11 @@ static pid_t fork_member(struct member_slots *members, struct run_report *report
         .open_files = &members->open_files,
     };
     pid_t pid = -1;
-    if (stdout_fd >= 0 && stderr_fd >= 0 && member_environment_export(job, process))
-        pid = process_start(&options);
+    if (stdout_fd >= 0 && stderr_fd >= 0 && member_environment_export(job, process)) {
+        pid = fork_server_fork(members->fork_server, stdout_fd, stderr_fd);
+        if (pid < 0)
+            pid = process_start(&options);
+    }
     int cause = errno;
     if (stdout_fd >= 0)
         close(stdout_fd);
@@ -126,6 +131,13 @@ struct job_outcome members_start_one(struct member_slots *members, struct run_re
     process->pid = pid;
     job_process_set_state(process, PROCESS_RUNNING);
     report_started(report, process);
+    /* Said once, when it first costs time. */
+    struct fixed_text *slow_start = &members->fork_server->reason;
+    if (process->restarts > 0 && *slow_start->text) {
+        report_notice(report, "a replacement takes the time for imports of its own, because %s",
+                      slow_start->text);
+        *slow_start = NO_TEXT;
+    }
     return OUTCOME_OK;
 }
 

@@ -13,6 +13,7 @@
 #include "client/cli/run/core/job.h"
 #include "client/cli/run/output/line_reader.h"
 #include "client/cli/run/output/report.h"
+#include "client/cli/run/process/fork_server.h"
 
 /* A program that was asked to stop inside a wrapper script. The signal may end the script
  * before the program. */
@@ -23,6 +24,7 @@ struct wrapped_program {
 
 struct member_slots {
     const struct run_config *config;
+    struct fork_server *fork_server;
     pid_t *pids;                     /* by slot; 0 unless started and not yet reaped */
     struct wrapped_program *wrapped; /* by slot */
     int stop_signal;                 /* the latest that was passed on, or 0 */
@@ -31,7 +33,8 @@ struct member_slots {
     struct rlimit open_files; /* the members' limit: as it was before the pipes needed more */
 };
 
-void members_init(struct member_slots *members, const struct run_config *config);
+void members_init(struct member_slots *members, const struct run_config *config,
+                  struct fork_server *fork_server);
 void members_free(struct member_slots *members);
 
 /* Starts the founders, or the newcomers that stand for them in a task that has come back; or says why one

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -38,6 +39,9 @@ static void execute(const struct process_options *options, pid_t parent)
         return;
     if (options->open_files && setrlimit(RLIMIT_NOFILE, options->open_files) != 0)
         return;
+    for (char *const *variable = options->variables; variable && *variable; variable++)
+        if (putenv(*variable) != 0)
+            return;
     sigset_t blocked;
     sigemptyset(&blocked);
     if (options->blocks_job_signals) {
@@ -74,7 +78,7 @@ pid_t process_start(const struct process_options *options)
     return child;
 }
 
-static bool is_child(pid_t pid)
+bool process_is_child(pid_t pid)
 {
     siginfo_t info;
     return waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
@@ -106,7 +110,7 @@ struct process_sweep {
 static void sweep_one(pid_t pid, void *context)
 {
     struct process_sweep *sweep = context;
-    if (!is_child(pid) || getsid(pid) == getsid(0))
+    if (!process_is_child(pid) || getsid(pid) == getsid(0))
         return;
     if (!sweep->keeps_cleaners || !procfs_is_shared_memory_cleaner(pid))
         kill(pid, SIGKILL);

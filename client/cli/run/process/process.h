@@ -7,7 +7,8 @@
 #include <sys/types.h>
 
 struct process_options {
-    char *const *command; /* its first word is looked up on PATH */
+    char *const *command;   /* its first word is looked up on PATH */
+    char *const *variables; /* each NAME=VALUE, over the caller's, and then NULL; or NULL */
     int stdout_fd, stderr_fd;
     bool keeps_stdin;                /* or else it reads /dev/null */
     int inherited_fd;                /* a further descriptor for the child, or -1 */
@@ -18,6 +19,9 @@ struct process_options {
 
 /* Returns once the program runs, or -1 with errno set. It dies with the caller. */
 pid_t process_start(const struct process_options *options);
+
+/* True also for one that has exited, until it is reaped. */
+bool process_is_child(pid_t pid);
 
 /* Kills a process group, apart from the helpers that remove its shared memory once the rest has died. The
  * leader must be a child that has not been reaped, so that the number is still this group's. */

@@ -31,6 +31,7 @@ enum loop_source {
     SOURCE_EVENTS,
     SOURCE_DAEMON_LOG,
     SOURCE_TASK_STATUS,
+    SOURCE_FORK_SERVER,
     SOURCE_FIRST_OUTPUT, /* the members' outputs follow in their order */
 };
 
@@ -45,7 +46,7 @@ void loop_init(struct run_supervisor *self, const struct run_config *config, int
     job_init(&self->job, config);
     report_init(&self->report, &self->job);
     task_status_init(&self->task_status, &self->job);
-    members_init(&self->members, config);
+    members_init(&self->members, config, &self->fork_server);
     watch_init(&self->watch, &self->job, &self->report);
     self->sources = allocated(calloc(count_sources(self), sizeof *self->sources));
 }
@@ -64,7 +65,7 @@ void loop_start_again(struct run_supervisor *self)
     /* The supervisor's own limit has been raised since. */
     struct rlimit open_files = self->members.open_files;
     members_free(&self->members);
-    members_init(&self->members, self->job.config);
+    members_init(&self->members, self->job.config, &self->fork_server);
     self->members.open_files = open_files;
 
     free(self->sources);
@@ -101,7 +102,9 @@ void loop_apply(struct run_supervisor *self, struct job_action action)
 static void read_guard(struct run_supervisor *self)
 {
     unsigned char number;
-    if (read(self->guard_fd, &number, 1) == 1) {
+    if (self->awaits_imports) {
+        fork_server_stop(&self->fork_server, text_format("a signal came while they were made ahead"));
+    } else if (read(self->guard_fd, &number, 1) == 1) {
         loop_apply(self, eviction_note_signal(&self->job, number, clock_now_ms()));
     } else {
         close(self->guard_fd);
@@ -109,13 +112,14 @@ static void read_guard(struct run_supervisor *self)
     }
 }
 
-/* The private daemon, the counter of the GPUs, or an orphan that the supervisor has inherited
- * as a subreaper. */
+/* The private daemon, the fork server, the counter of the GPUs, or an orphan that the supervisor has
+ * inherited as a subreaper. */
 static void reap_other_child(struct run_supervisor *self, pid_t pid)
 {
     members_note_orphan_exit(&self->members, pid);
     int wait_status = 0;
     waitpid(pid, &wait_status, 0);
+    fork_server_note_exit(&self->fork_server, pid, wait_status);
     if (pid == self->gpu_counter) {
         self->gpu_counter = 0;
         if (self->job.gpu_state == GPUS_COUNTING)
@@ -180,6 +184,7 @@ static void fill_sources(struct run_supervisor *self)
     sources[SOURCE_EVENTS] = readable(watch_fd(&self->watch));
     sources[SOURCE_DAEMON_LOG] = readable(self->daemon.log.fd);
     sources[SOURCE_TASK_STATUS] = readable(task_status_fd(&self->task_status));
+    sources[SOURCE_FORK_SERVER] = readable(fork_server_fd(&self->fork_server));
     for (size_t i = 0; i < self->members.output_count; i++)
         sources[SOURCE_FIRST_OUTPUT + i] = readable(self->members.outputs[i].fd);
     if (!console_is_full(&self->report.console))
@@ -224,6 +229,8 @@ void loop_run_once(struct run_supervisor *self, int64_t deadline_ms)
         line_reader_read(&self->daemon.log, &self->report);
     if (sources[SOURCE_TASK_STATUS].revents)
         task_status_read(&self->task_status);
+    if (sources[SOURCE_FORK_SERVER].revents)
+        fork_server_read(&self->fork_server);
     /* A spare may have become a member just now, and what it writes belongs under its id. */
     if (self->job.group != GROUP_OVER && a_spare_has_written(self))
         watch_catch_up(&self->watch);
@@ -231,6 +238,18 @@ void loop_run_once(struct run_supervisor *self, int64_t deadline_ms)
     if (sources[SOURCE_CHILDREN].revents)
         reap_children(self);
     console_write(&self->report.console);
+}
+
+void loop_await_imports(struct run_supervisor *self)
+{
+    struct fork_server *server = &self->fork_server;
+    self->awaits_imports = true;
+    while (server->state == FORK_SERVER_IMPORTING && loop_may_wait(self) && !self->job.stop_signal &&
+           clock_now_ms() < server->deadline_ms)
+        loop_run_once(self, server->deadline_ms);
+    self->awaits_imports = false;
+    if (server->state == FORK_SERVER_IMPORTING)
+        fork_server_stop(server, text_format("making them ahead took too long"));
 }
 
 /* For when the guard's socket is readable. */

@@ -12,6 +12,7 @@
 #include "client/cli/run/core/job.h"
 #include "client/cli/run/core/job_stopping.h"
 #include "client/cli/run/output/report.h"
+#include "client/cli/run/process/fork_server.h"
 #include "client/cli/run/process/members.h"
 #include "client/cli/run/process/private_daemon.h"
 #include "client/cli/run/supervisor/group_watch.h"
@@ -21,6 +22,7 @@ struct run_supervisor {
     struct run_job job;
     struct run_report report;
     struct member_slots members;
+    struct fork_server fork_server;
     struct private_daemon daemon;
     struct group_watch watch;
     struct task_status task_status;
@@ -36,6 +38,7 @@ struct run_supervisor {
     int64_t eviction_check_ms;       /* and for the next step of an eviction */
     uint32_t reported_death_changes; /* the count at which the daemon was last told of repeated deaths */
     bool is_seated;                  /* the other tasks take this one for theirs, and wait for its outcome */
+    bool awaits_imports;             /* the fork server's, before the first members start */
     bool has_undead_processes;       /* some have outlived SIGKILL */
     pid_t gpu_counter;               /* the child of gpu_count.h; 0 if there is none, or it has been reaped */
     int64_t gpu_count_deadline_ms;
@@ -62,6 +65,10 @@ void loop_apply(struct run_supervisor *self, struct job_action action);
 
 /* Waits for anything to happen, until the deadline at most, and notes it in the job. */
 void loop_run_once(struct run_supervisor *self, int64_t deadline_ms);
+
+/* Runs until the fork server is ready or gone. A signal ends it, and is left for the members, who can then be
+ * started at once. */
+void loop_await_imports(struct run_supervisor *self);
 
 /* Writes the rest of the output. Waits for a slow reader as any program would, but not once the user wants
  * the job gone. */

@@ -167,6 +167,7 @@ static void check_restrictions(struct run_supervisor *self)
 /* One start of the job. Returns this task's outcome. */
 static struct job_outcome run_members(struct run_supervisor *self)
 {
+    loop_await_imports(self);
     struct job_outcome start = members_start_founders(&self->members, &self->report, &self->job);
     if (start.code == CODE_OK)
         start = newcomers_start_first(self);
@@ -214,6 +215,7 @@ static struct job_outcome run_job(struct run_supervisor *self)
     if (!set_up_process(self))
         return make_outcome(CODE_FAILED, text_format("cannot supervise the job: %m"));
     newcomers_count_gpus(self);
+    fork_server_start(&self->fork_server, &self->job, &self->members.open_files);
     struct job_outcome outcome = OUTCOME_OK;
     if (run_config_has_private_daemon(config))
         outcome = private_daemon_start(&self->daemon, &self->report);
@@ -241,6 +243,7 @@ int supervise(const struct run_config *config, int guard_fd)
     loop_init(&self, config, guard_fd);
     struct job_outcome outcome = run_job(&self);
     newcomers_stop_counting(&self);
+    fork_server_stop(&self.fork_server, NO_TEXT);
     /* Tasks with private daemons know the job's outcome only after the exchange. */
     if (!run_config_has_private_daemon(config))
         arriving_leave(&self, outcome.code);
