@@ -1,6 +1,5 @@
-"""The figures of a benchmark, as a table or as JSON."""
+"""The figures of a benchmark, judged and as a table."""
 
-import json
 import math
 import statistics
 
@@ -90,40 +89,3 @@ def comparison(results):
         lines.append(f"| {' | '.join(cells)} |")
     footnotes = [f"{index}. {note}" for note, index in notes.items()]
     return "\n".join(lines + ([""] if notes else []) + footnotes)
-
-
-def summarise(systems, samples, base):
-    """A row for each system. Its ratio is its median over that of the system named base."""
-    rows = []
-    for system in systems:
-        figures = spread(samples[system.name])
-        rows.append(
-            {
-                "name": system.name,
-                "title": system.title,
-                "left_out": system.left_out or None,
-                "samples_ms": samples[system.name],
-                "finished": figures["finished"],
-                "median_ms": figures["median"],
-                "worst_ms": figures["worst"],
-            }
-        )
-    base_ms = next((row["median_ms"] for row in rows if row["name"] == base), None)
-    for row in rows:
-        row["ratio"] = ratio_of(row["median_ms"], base_ms)
-    return rows
-
-
-def print_table(heading, rows, base):
-    print(f"{heading}\n")
-    print(f"| System | Median, ms | Worst, ms | Median over {base}'s | Trials that finished |")
-    print("|---|---|---|---|---|")
-    for row in rows:
-        cells = ["" if row[key] is None else f"{row[key]:,.1f}" for key in ("median_ms", "worst_ms", "ratio")]
-        count = f"{row['finished']} of {len(row['samples_ms'])}"
-        last = f"left out: {row['left_out']}" if row["left_out"] else count
-        print(f"| {' | '.join([row['title'], *cells, last])} |")
-
-
-def print_json(heading, rows):
-    print(json.dumps({"benchmark": heading, "systems": rows}, indent=2))

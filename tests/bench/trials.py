@@ -45,16 +45,6 @@ def require_isolation():
         sys.exit(f"The trials need iproute2, and root or user namespaces: {obstacle}")
 
 
-def parse_arguments(description, names):
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--trials", type=positive, default=15, help="of each system (default: 15)")
-    parser.add_argument("--systems", nargs="+", choices=names, default=names, help="(default: all)")
-    parser.add_argument("--json", action="store_true", help="print every sample, in place of the table")
-    arguments = parser.parse_args()
-    require_isolation()
-    return arguments
-
-
 def keep_log(log_path, name, what):
     LOGS.mkdir(parents=True, exist_ok=True)
     print(f"{what}: see {shutil.copy(log_path, LOGS / f'{name}.log')}", file=sys.stderr)

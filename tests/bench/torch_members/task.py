@@ -1,74 +1,76 @@
-"""What every system trains, when its victim dies, and how its recovery is checked.
+"""What every system trains. A member's arguments begin with: FOLDER DEVICE_SECONDS KIND.
 
-The global batch of a step is the same however many members share it, so there is one right result."""
+The model is tiny, and a pause stands for the time that a GPU would compute, since four members share this
+machine's cores. The global batch of a step is the same however many share it, so there is one right
+result."""
 
-import random
 import sys
 import time
 
 import torch
-from bench.board import Board
+from bench.journal import Journal
 from torch import nn
 
-FATAL_STEP = 20
 BATCH = 48  # both three and four members share it evenly
 WIDTH = 64
+STEPS_PER_EPOCH = 1000
 
 
 def make_model():
     torch.manual_seed(0)
-    return nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, 1))
+    return nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Tanh(), nn.Linear(WIDTH, 1))
 
 
 def make_optimizer(model):
-    return torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+    return torch.optim.SGD(model.parameters(), lr=0.003, momentum=0.9)
 
 
 def make_data():
     generator = torch.Generator().manual_seed(1)
-    inputs = torch.randn((FATAL_STEP + 1) * BATCH, WIDTH, generator=generator)
-    return inputs, inputs.sum(dim=1, keepdim=True).sin()
+    inputs = torch.randn(STEPS_PER_EPOCH * BATCH, WIDTH, generator=generator)
+    return inputs, inputs.mean(dim=1, keepdim=True).sin()
 
 
 def share(data, step, rank, size):
-    return [tensor[step * BATCH : (step + 1) * BATCH].chunk(size)[rank] for tensor in data]
+    first = step % STEPS_PER_EPOCH * BATCH
+    return [tensor[first : first + BATCH].chunk(size)[rank] for tensor in data]
 
 
 def loss_of(model, inputs, targets):
     return nn.functional.mse_loss(model(inputs), targets)
 
 
-def trained_alone():
+def row_sums_alone(steps):
+    """For each step, what one process that never fails has after it."""
     model, data = make_model(), make_data()
     optimizer = make_optimizer(model)
-    for step in range(FATAL_STEP + 1):
+    sums = []
+    for step in range(steps):
         optimizer.zero_grad()
         loss_of(model, *share(data, step, 0, 1)).backward()
         optimizer.step()
-    return model
+        sums.append(model[0].weight.sum(dim=1).tolist())
+    return sums
 
 
-class Trial:
-    """One member's part. Its program's arguments begin with: FOLDER VICTIM MEMBERS."""
+def own_part(tensor):
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
 
-    def __init__(self, member):
-        self.member = member
-        self.folder, self.victim, self.members = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-        self.board = Board(self.folder, self.members)
 
-    def is_due_to_die(self, step):
-        return self.member == self.victim and step == FATAL_STEP and not self.board.has_fault()
+class Member:
+    def __init__(self):
+        self.journal = Journal(sys.argv[1])
+        self.device_seconds = float(sys.argv[2])
+        self.kind = sys.argv[3]
 
-    def die(self, size):
-        """Between the forward and the backward pass, while the others wait for this member's gradients."""
-        assert size == self.members, "a healthy member was dropped before the fault"
-        time.sleep(random.uniform(0.1, 0.2))  # at no fixed point of a system's polling
-        self.board.die()
+    def compute(self, model, inputs, targets):
+        """A victim dies between the two passes, while the others wait for its gradients."""
+        loss = loss_of(model, inputs, targets)
+        time.sleep(self.device_seconds)
+        self.journal.die_if_asked()
+        loss.backward()
 
-    def finish(self, model, finishers):
-        """Right after the optimizer has taken the fatal step."""
-        assert self.board.has_fault(), "the fatal step was taken before the fault"
-        self.board.stamp(self.member, "recovered")
-        self.board.wait_for(finishers, "recovered")  # the check must not take a core from a slower member
-        torch.testing.assert_close(list(model.parameters()), list(trained_alone().parameters()))
-        self.board.stamp(self.member, "checked")
+    def note(self, module, step, rank, size):
+        weights = own_part(module[0].weight.detach())
+        row = rank * len(weights) % WIDTH
+        self.journal.note(step, size, row, weights[0].sum().item())

@@ -1,4 +1,4 @@
-"""One of torchft's replica groups. Its last arguments are: REPLICA [GLOO_TIMEOUT_SECONDS]."""
+"""One of torchft's replica groups. Its last arguments are: REPLICA GLOO_TIMEOUT_SECONDS."""
 
 import sys
 from datetime import timedelta
@@ -6,8 +6,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 import torchft
-
-from . import task
+from bench.torch_members import task
 
 
 class DistributedDataParallel(torchft.DistributedDataParallel):
@@ -23,8 +22,8 @@ class DistributedDataParallel(torchft.DistributedDataParallel):
 
 def main():
     replica = int(sys.argv[4])
-    timeouts = {"timeout": timedelta(seconds=float(sys.argv[5]))} if sys.argv[5:] else {}
-    trial, data, module = task.Trial(replica), task.make_data(), task.make_model()
+    timeout = timedelta(seconds=float(sys.argv[5]))
+    member, data, module = task.Member(), task.make_data(), task.make_model()
     plain_optimizer = task.make_optimizer(module)
 
     def load_state(state):
@@ -34,10 +33,10 @@ def main():
     # Each replica group has a store of its own, which its torchrun would serve.
     store = dist.TCPStore("localhost", 0, is_master=True, wait_for_workers=False)
     manager = torchft.Manager(
-        pg=torchft.ProcessGroupGloo(**timeouts),
+        pg=torchft.ProcessGroupGloo(timeout=timeout),
         load_state_dict=load_state,
         state_dict=lambda: {"weights": module.state_dict(), "momenta": plain_optimizer.state_dict()},
-        min_replica_size=trial.members - 1,
+        min_replica_size=3,
         rank=0,
         world_size=1,
         store_addr="localhost",
@@ -47,20 +46,17 @@ def main():
     )
     model = DistributedDataParallel(manager, module)
     optimizer = torchft.Optimizer(manager, plain_optimizer)
-    trial.board.stamp(replica, "ready")
-    trial.board.wait_for(trial.members, "ready")  # or the first three would train without the fourth
 
-    while manager.current_step() <= task.FATAL_STEP:
+    while True:
         optimizer.zero_grad()
         manager.wait_quorum()
-        step, size = manager.current_step(), manager.num_participants()
-        rank = manager.participating_rank() or 0  # one that is catching up has none, and adds zeros
-        loss = task.loss_of(model, *task.share(data, step, rank, size))
-        if trial.is_due_to_die(step):
-            trial.die(size)
-        loss.backward()
+        size = manager.num_participants()
+        rank = manager.participating_rank()  # one that is catching up has none, and adds zeros
+        step = manager.current_step()
+        member.compute(model, *task.share(data, step, rank or 0, size))
         optimizer.step()
-    trial.finish(module, trial.members - 1)
+        if rank is not None and manager.current_step() > step:
+            member.note(module, step, rank, size)
 
 
 main()
