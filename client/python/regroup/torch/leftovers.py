@@ -19,12 +19,17 @@ class Leftovers:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._caches: weakref.WeakSet[Any] = weakref.WeakSet()  # which may since have been frozen
-        self._frozen_count = 0
+        self._has_caches_of_imports = False
+        self._made_after_freeze: list[None] = []  # and so missing from the collector's list after another
 
     def clear(self) -> None:
         """Call it once the groups are destroyed."""
-        with self._seeing_frozen_objects():
-            self._clear_objects()
+        with self._listing_objects() as objects:
+            self._clear_objects(objects)
+            objects.clear()
+            if not self._has_caches_of_imports and pytorch_private.is_dtensor_imported():
+                self._caches.update(pytorch_private.find_dtensor_caches_of_imports())
+                self._has_caches_of_imports = True
             for cache in self._caches:
                 cache.cache_clear()
             if pytorch_private.is_dtensor_imported():
@@ -37,22 +42,24 @@ class Leftovers:
             gc.collect()  # a model lies in cycles, and DDP's hooks on its parameters go only with it
 
     @contextmanager
-    def _seeing_frozen_objects(self) -> Iterator[None]:
-        """gc.freeze hides objects from the search and from the collector. Each is looked at once."""
-        earlier_count, self._frozen_count = self._frozen_count, gc.get_freeze_count()
-        if self._frozen_count <= earlier_count:
-            yield
+    def _listing_objects(self) -> Iterator[list[Any]]:
+        """gc.freeze hides objects from the list and from the collector, so it is undone for the block.
+
+        That is slow, and needless for a freeze from before the join, as that of the fork server."""
+        objects = gc.get_objects()
+        if any(item is self._made_after_freeze for item in objects):
+            yield objects
             return
         gc.unfreeze()
         try:
-            yield
+            objects = gc.get_objects()
+            yield objects
         finally:
             gc.freeze()
-            self._frozen_count = gc.get_freeze_count()
+            self._made_after_freeze = []
 
-    def _clear_objects(self) -> None:
+    def _clear_objects(self, objects: list[Any]) -> None:
         has_unawaited_work = pytorch_private.has_unawaited_functional_collectives()
-        objects = gc.get_objects()
         wanted = (CompletedWork, *pytorch_private.LEFTOVER_TYPES)
         kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, wanted)}
         for item in [item for item in objects if type(item) in kinds]:

@@ -5,6 +5,7 @@ not a hang in its first recovery.
 """
 
 import functools
+import gc
 import importlib
 import itertools
 import operator
@@ -266,6 +267,27 @@ def is_dtensor_cache(item: object) -> bool:
     """Some of these belong to one thread, and could not be reached by their names."""
     is_cache = isinstance(item, functools._lru_cache_wrapper)
     return is_cache and str(item.__module__).startswith("torch.distributed.tensor.")
+
+
+def find_dtensor_caches_of_imports() -> list[Any]:
+    """Goes through DTensor's modules, classes and objects, which works after a gc.freeze too."""
+    prefix = "torch.distributed.tensor"
+    waiting: list[Any] = [
+        vars(module) for name, module in list(sys.modules.items()) if name.startswith(prefix)
+    ]
+    seen = set(map(id, waiting))
+    caches = []
+    while waiting:
+        for item in gc.get_referents(waiting.pop()):
+            if id(item) in seen:
+                continue
+            seen.add(id(item))
+            kind = item if issubclass(type(item), type) else type(item)
+            if type(item) is functools._lru_cache_wrapper:
+                caches.append(item)
+            elif type(item) in (dict, staticmethod, classmethod) or str(kind.__module__).startswith(prefix):
+                waiting.append(item)
+    return [cache for cache in caches if is_dtensor_cache(cache)]
 
 
 def retire_if_loader_or_mesh(item: Any) -> None:

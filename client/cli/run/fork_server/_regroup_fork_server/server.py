@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
+import gc
 import os
 import signal
 import site
@@ -99,6 +101,7 @@ class _Server:
         sys.stderr.flush()
         self._printed = {stream: os.pread(stream, os.fstat(stream).st_size, 0) for stream in (1, 2)}
         os.close(self._archive)
+        _freeze_imports()
         _PROCESS_NAME.write_bytes(b"regroup-preload")
         self._socket.send(b"ready " + os.fsencode(self._reason))
 
@@ -161,6 +164,17 @@ def _customize_site() -> None:
     sys.modules.setdefault("sitecustomize", ours)  # whose import is still under way
     if site.ENABLE_USER_SITE:
         site.execusercustomize()
+
+
+def _freeze_imports() -> None:
+    """Hides what has been imported from the garbage collector, until Python exits.
+
+    Otherwise a member's first full collection would copy all those pages, and each one would take a tenth of
+    a second. A recovery has several. The exit needs all objects again: the script's globals are among them,
+    and a file that only they refer to is flushed when they are collected."""
+    gc.collect()
+    gc.freeze()
+    atexit.register(gc.unfreeze)
 
 
 def _try_import(item: Import) -> str:
