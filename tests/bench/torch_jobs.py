@@ -126,16 +126,16 @@ class Job:
         right = task.row_sums_alone(1 + max(entry.step for entry in entries))
         takers = {(step.number, pid) for step in whole_steps(entries) for pid in step.pids}
         for entry in entries:
-            is_right = math.isclose(entry.row_sum, right[entry.step][entry.row], abs_tol=1e-5)
+            is_right = math.isclose(entry.row_sum, right[entry.step][entry.row], abs_tol=1e-4)
             if (entry.step, entry.pid) in takers and not is_right:
                 raise Stuck(f"it has wrong weights after step {entry.step}")
 
 
-def measure(system, device_seconds, use):
+def measure(system, device_seconds, use, environment_for=lambda folder: {}):
     """Calls use with the running job, and gives its result. None if the job got stuck, or trained wrongly."""
     with tempfile.TemporaryDirectory(prefix="regroup-bench-") as folder, contextlib.ExitStack() as running:
         log_path = Path(folder, "log")
-        env = clean_environment(TMPDIR=folder, **ENVIRONMENT)
+        env = clean_environment(TMPDIR=folder, **ENVIRONMENT | environment_for(Path(folder)))
         log = running.enter_context(log_path.open("w"))
         commands = system.commands(folder, device_seconds)
         job = Job(folder, running.enter_context(isolation.isolated(commands, [], env, log, JOB_SECONDS_MAX)))

@@ -2,6 +2,7 @@
 #include "device.h"
 
 #include <dlfcn.h>
+#include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +16,7 @@
 #include "driver.h"
 #include "support.h"
 
+static atomic_bool is_initialized; /* the runtime does that in its first call, and a fork must come before */
 static _Thread_local int current;
 static _Thread_local bool has_context;
 
@@ -22,6 +24,7 @@ void device_bind_context(void)
 {
     backlog_notice_call();
     driver_enter();
+    is_initialized = true;
     has_context = true;
 }
 
@@ -39,6 +42,7 @@ static int visible_devices(void)
 
 CUresult cuInit(unsigned Flags)
 {
+    is_initialized = true;
     return CUDA_SUCCESS;
 }
 
@@ -93,14 +97,23 @@ const char *cudaGetErrorString(cudaError_t error)
 
 cudaError_t cudaGetDeviceCount(int *count)
 {
+    is_initialized = true;
     *count = visible_devices();
     return cudaSuccess;
 }
-ALSO_NAMED(cudaGetDeviceCount, cuDeviceGetCount);
+
+CUresult cuDeviceGetCount(int *count)
+{
+    if (!is_initialized)
+        return CUDA_ERROR_NOT_INITIALIZED;
+    *count = visible_devices();
+    return CUDA_SUCCESS;
+}
 
 /* It waits for no lock. If it did, no abort could end a wait, since NCCL calls it to log an abort's start. */
 cudaError_t cudaGetDevice(int *device)
 {
+    is_initialized = true;
     *device = current;
     return cudaSuccess;
 }

@@ -4,6 +4,8 @@ The model is tiny, and a pause stands for the time that a GPU would compute, sin
 machine's cores. The global batch of a step is the same however many share it, so there is one right
 result."""
 
+import ctypes
+import os
 import sys
 import time
 
@@ -14,6 +16,7 @@ from torch import nn
 BATCH = 48  # both three and four members share it evenly
 WIDTH = 64
 STEPS_PER_EPOCH = 1000
+BACKEND = os.environ.get("BENCH_BACKEND", "gloo")
 
 
 def make_model():
@@ -57,15 +60,29 @@ def own_part(tensor):
     return tensor.to_local() if hasattr(tensor, "to_local") else tensor
 
 
+def choose_device():
+    if BACKEND == "gloo":
+        return torch.device("cpu")
+    if "HOSTCUDA_DIR" in os.environ:
+        from host_kernels import HostKernels
+
+        ctypes.CDLL(None).hostcuda_attach()
+        HostKernels().__enter__()
+    os.environ["NCCL_HOSTID"] = f"host{os.getpid()}"  # so that ranks can share a GPU
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    return torch.device("cuda", torch.cuda.current_device())
+
+
 class Member:
     def __init__(self):
+        self.device = choose_device()
         self.journal = Journal(sys.argv[1])
         self.device_seconds = float(sys.argv[2])
         self.kind = sys.argv[3]
 
     def compute(self, model, inputs, targets):
         """A victim dies between the two passes, while the others wait for its gradients."""
-        loss = loss_of(model, inputs, targets)
+        loss = loss_of(model, inputs.to(self.device), targets.to(self.device))
         time.sleep(self.device_seconds)
         self.journal.die_if_asked()
         loss.backward()

@@ -7,8 +7,9 @@ from torch.utils.data import TensorDataset
 
 
 def main():
-    init_process_group("gloo")
-    member, module = task.Member(), task.make_model()
+    member = task.Member()
+    init_process_group(task.BACKEND)
+    module = task.make_model().to(member.device)
     optimizer = task.make_optimizer(module)
     model = DistributedDataParallel(module)
     batches = Batches(TensorDataset(*task.make_data()), task.BATCH, model, optimizer, shuffle=False)

@@ -7,11 +7,10 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 
-@regroup.torch.main("gloo")
 def train(member):
     rank, size = dist.get_rank(), dist.get_world_size()
-    data, model = task.make_data(), task.make_model()
-    fully_shard(model, mesh=init_device_mesh("cpu", (size,)))
+    data, model = task.make_data(), task.make_model().to(member.device)
+    fully_shard(model, mesh=init_device_mesh(member.device.type, (size,)))
     optimizer = task.make_optimizer(model)
 
     for step in regroup.torch.Steps(model, optimizer).until(1_000_000):
@@ -21,4 +20,5 @@ def train(member):
         member.note(model, step, rank, size)
 
 
-train(task.Member())
+member = task.Member()
+regroup.torch.main(task.BACKEND, device_id=member.device.index)(train)(member)

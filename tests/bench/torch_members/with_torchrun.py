@@ -12,13 +12,13 @@ from bench.torch_members import task
 from torch.nn.parallel import DistributedDataParallel
 
 
-def wrap(module, kind):
-    if kind != "fsdp2":
+def wrap(module, member):
+    if member.kind != "fsdp2":
         return DistributedDataParallel(module, gradient_as_bucket_view=True)
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    return fully_shard(module, mesh=init_device_mesh("cpu", (dist.get_world_size(),)))
+    return fully_shard(module, mesh=init_device_mesh(member.device.type, (dist.get_world_size(),)))
 
 
 def own_state(module, optimizer):
@@ -36,7 +36,9 @@ def save(folder, step, state):
 
 def load(folder, state):
     """Gives the next step."""
-    newest = torch.tensor(max((int(path.stem) for path in folder.glob("*.pt")), default=-1))
+    newest = torch.tensor(max((int(path.stem) for path in folder.glob("*.pt")), default=-1)).to(
+        state[0].device
+    )
     dist.all_reduce(newest, dist.ReduceOp.MIN)
     if newest >= 0:
         for tensor, saved in zip(state, torch.load(folder / f"{newest.item()}.pt")):
@@ -45,12 +47,13 @@ def load(folder, state):
 
 
 def main():
+    member = task.Member()
     restarts = os.environ["TORCHELASTIC_RESTART_COUNT"]
     store, rank, size = next(dist.rendezvous("env://"))
     # torchrun's store outlives a restart, with the addresses of the dead in it.
-    dist.init_process_group("gloo", store=dist.PrefixStore(restarts, store), rank=rank, world_size=size)
-    member, data, module = task.Member(), task.make_data(), task.make_model()
-    model = wrap(module, member.kind)
+    dist.init_process_group(task.BACKEND, store=dist.PrefixStore(restarts, store), rank=rank, world_size=size)
+    data, module = task.make_data(), task.make_model().to(member.device)
+    model = wrap(module, member)
     optimizer = task.make_optimizer(module)
     state = own_state(module, optimizer)
     folder = Path(f"/dev/shm/rank-{rank}")

@@ -58,6 +58,20 @@ _COMPILERS_VARIABLE = re.compile(
     rb"""["'][A-Z_]*(DYNAMO|INDUCTOR|COMPILE|TRITON|AOT|AUTOTUN|CUTLASS|_TMA|CXX|TMPDIR)[A-Z_]*["']"""
 )
 
+# What modules commonly call to define their constants.
+_HARMLESS_CALLS = {
+    "Path",
+    "TypeVar",
+    "int",
+    "logging.getLogger",
+    "os.environ.get",
+    "os.getenv",
+    "os.path.abspath",
+    "os.path.dirname",
+    "os.path.join",
+    "re.compile",
+}
+
 _FILES_MAX = 500
 
 
@@ -203,5 +217,5 @@ def _only_defines(statement: ast.stmt, *, is_main: bool) -> bool:
     if isinstance(statement, (ast.Assign, ast.AnnAssign)):
         targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
         called = {ast.unparse(node.func) for node in ast.walk(statement) if isinstance(node, ast.Call)}
-        return all(isinstance(target, ast.Name) for target in targets) and called <= {"logging.getLogger"}
+        return all(isinstance(target, ast.Name) for target in targets) and called <= _HARMLESS_CALLS
     return False

@@ -1,0 +1,44 @@
+"""CUDA and NCCL in members that 'regroup run' has forked after importing PyTorch."""
+
+import os
+import signal
+import sys
+
+import pytest
+from bench import torch_jobs
+from bench.journal import Journals, whole_steps
+from goodput import on_nccl
+from harness import transports
+from harness.processes import wait_until
+from test_torch_nccl import pytorch  # noqa: F401
+
+pytestmark = [pytest.mark.gpu_suite]
+
+
+def test_a_forked_replacement_trains_on_its_gpu(lab, run):
+    transports.require("socket", 2)
+    program = [sys.executable, *torch_jobs.program("batches", lab.folder, 0.01, "ddp")]
+    job = run(2, program, "--json", **on_nccl(lab.folder))
+    journals = Journals(lab.folder)
+
+    def await_step_with(pid):
+        wait_until(lambda: any(pid in step.pids for step in whole_steps(journals.read())), "it takes a step")
+
+    victim = job.member_pid(1)
+    await_step_with(victim)
+    os.kill(victim, signal.SIGKILL)
+    await_step_with(job.expect(type="admitted")["pid"])
+    assert [notice for notice in job.seen(type="notice") if "imports" in notice["text"]] == []
+    assert job.processes("regroup-preload")
+    last = list(whole_steps(journals.entries))[-1]
+    assert len({entry.row_sum for entry in journals.entries if entry.step == last.number}) == 1
+
+
+def test_nothing_is_forked_after_an_import_that_starts_cuda(lab, run):
+    (lab.folder / "packages").mkdir()
+    (lab.folder / "packages/eager.py").write_text("import ctypes\nctypes.CDLL('libcuda.so.1').cuInit(0)")
+    stand_in = "import os, random\npid = os.getpid()\ndefault_generator = random"
+    (lab.folder / "packages/torch.py").write_text(stand_in)
+    (lab.folder / "train.py").write_text("import eager, os, torch\nprint(torch.pid == os.getpid())")
+    env = on_nccl(lab.folder) | {"PYTHONPATH": lab.folder / "packages"}
+    assert run(1, [sys.executable, "train.py"], "--preload", "eager", **env).finish(0) == ["[0] True"]
