@@ -1,4 +1,4 @@
-"""Draws recovery.svg and scale.svg from the JSON of compare.py."""
+"""Draws goodput.svg, recovery.svg and scale.svg from the JSON of compare.py."""
 
 import argparse
 import json
@@ -14,6 +14,7 @@ WIDTH = 720
 OURS, PEER, INK, FAINT, GRID = "#0b62c4", "#c2570c", "#1f2328", "#59636e", "#e1e4e8"
 RECOVERY_CASES = ("kill", "large", "nccl", "silence")
 SCALE_TITLES = ("Fault to the view at every node", "One vote")
+GOODPUT_TITLE = r"Time that does not train, (?:no kills|a kill every (\d+) s): (.*)"
 MS_PER_UNIT = {"us": 0.001, "ms": 1, "s": 1000}
 
 
@@ -143,6 +144,51 @@ def scale_chart(rows):
     return document("Time at scale: medians in ms, on log scales", "bare message rounds", 296, parts)
 
 
+def goodput_curves(rows):
+    """For each colour and system's name, pairs of failures in a minute and goodput in percent."""
+    curves = {}
+    for row in rows:
+        if match := re.fullmatch(GOODPUT_TITLE, row["title"]):
+            rate = 60 / int(match[1]) if match[1] else 0
+            for side, key in (("ours", (OURS, match[2])), ("peer", (PEER, row["peer_title"]))):
+                if row[side]["median"] is not None:
+                    curves.setdefault(key, {})[rate] = 100 - row[side]["median"]
+    return {key: sorted(curve.items()) for key, curve in curves.items()}
+
+
+def goodput_chart(rows):
+    curves = goodput_curves(rows)
+    if not curves:
+        return None
+    top, bottom, left, right = 50, 300, 60, 470
+    rates = sorted({rate for curve in curves.values() for rate, _ in curve})
+    lowest = min(90, 10 * math.floor(min(share for curve in curves.values() for _, share in curve) / 10))
+
+    def x(rate):
+        return round(left + 16 + rate / (rates[-1] or 1) * (right - left - 16), 1)
+
+    def y(share):
+        return round(bottom - (share - lowest) / (100 - lowest) * (bottom - top), 1)
+
+    parts = []
+    for share in range(lowest, 101, 10):
+        parts += [line([(left, y(share)), (right, y(share))], GRID)]
+        parts += [text(left - 6, y(share) + 4, f"{share}%", FAINT, "end")]
+    for rate in rates:
+        parts += [text(x(rate), bottom + 18, f"{60 / rate:g} s" if rate else "never", FAINT, "middle")]
+    parts += [text((left + right) / 2, bottom + 36, "a kill every", FAINT, "middle")]
+    label_y = 0
+    for (colour, name), curve in sorted(curves.items(), key=lambda item: -item[1][-1][1]):
+        points = [(x(rate), y(share)) for rate, share in curve]
+        label_y = max(points[-1][1] + 4, label_y + 15)  # so that no two overlap
+        parts += [line(points, colour, 2), *(mark(*point, colour) for point in points)]
+        parts += [text(right + 12, label_y, f"{curve[-1][1]:.0f}%  {name}", colour)]
+    return document("Goodput against the rate of failures", "peers", bottom + 48, parts)
+
+
+CHARTS = {"goodput.svg": goodput_chart, "recovery.svg": recovery_chart, "scale.svg": scale_chart}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("json", type=Path, help="as written by compare.py --json")
@@ -150,8 +196,8 @@ def main():
     arguments = parser.parse_args()
     try:
         rows = json.loads(arguments.json.read_text())["rows"]
-        for name, chart in (("recovery.svg", recovery_chart(rows)), ("scale.svg", scale_chart(rows))):
-            if chart:
+        for name, draw in CHARTS.items():
+            if chart := draw(rows):
                 (arguments.folder / name).write_text(chart)
             else:
                 print(f"{name} is left out: {arguments.json} has no rows for it", file=sys.stderr)

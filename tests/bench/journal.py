@@ -37,11 +37,12 @@ class Journals:
 
     def __init__(self, folder):
         self.folder = Path(folder)
-        self.entries = []
+        self._latest = {}
         self._bytes_read = {}
 
     def read(self):
-        """Gives all entries so far, in the order of their times."""
+        """Gives the entries so far, in the order of their times. Of a step that a process has repeated, only
+        the last counts: on NCCL, an interrupted one runs to its end on garbage."""
         for path in self.folder.glob("steps.*"):
             with path.open("rb") as file:
                 file.seek(self._bytes_read.get(path, 0))
@@ -49,11 +50,9 @@ class Journals:
             self._bytes_read[path] = self._bytes_read.get(path, 0) + sum(map(len, whole_lines))
             for seconds, step, size, row, row_sum in map(bytes.split, whole_lines):
                 pid = int(path.suffix[1:])
-                self.entries.append(
-                    Entry(pid, float(seconds), int(step), int(size), int(row), float(row_sum))
-                )
-        self.entries.sort(key=lambda entry: entry.seconds)
-        return self.entries
+                entry = Entry(pid, float(seconds), int(step), int(size), int(row), float(row_sum))
+                self._latest[pid, entry.step] = entry
+        return sorted(self._latest.values(), key=lambda entry: entry.seconds)
 
     def ask_to_die(self, pid):
         (self.folder / f"die.{pid}").touch()
@@ -72,7 +71,7 @@ class Step(NamedTuple):
 
 
 def whole_steps(entries):
-    """The steps that as many processes have noted as shared them. One that ran twice is there twice."""
+    """The steps that as many processes have noted as shared them."""
     takers = {}
     for entry in entries:
         pids = takers.setdefault((entry.step, entry.size), [])

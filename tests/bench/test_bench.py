@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import pytest
 from bench import charts, isolation, report, systems, trials
 from bench.board import Board
+from bench.journal import Journal, Journals, whole_steps
 from bench.row import Row
 from harness.processes import PATIENCE
 
@@ -105,3 +106,28 @@ def test_the_charts_are_logarithmic_in_any_unit_of_time():
     first, second, third = centres(charts.scale_chart(rows), "cy")
     assert 0 > second - first == pytest.approx(third - second, abs=0.2)
     assert charts.recovery_chart(rows) is None
+
+
+def test_the_chart_of_goodput_is_linear_in_the_rate_of_failures():
+    lost = {"no kills": 1, "a kill every 30 s": 5, "a kill every 60 s": 3}
+    rows = [
+        judged([lost[rate]], [20], "goodput", f"Time that does not train, {rate}: ours", "%") for rate in lost
+    ]
+    for coordinate in ("cx", "cy"):
+        first, second, third = centres(charts.goodput_chart(rows), coordinate)
+        assert 0 < second - first == pytest.approx(third - second, abs=0.2)
+    assert "95%  ours" in charts.goodput_chart(rows)
+
+
+def test_a_step_is_whole_once_all_have_taken_it_for_good(tmp_path, monkeypatch):
+    members = []
+    for pid in (1, 2):
+        monkeypatch.setattr("os.getpid", lambda pid=pid: pid)
+        members.append(Journal(tmp_path))
+    monkeypatch.undo()
+    journals = Journals(tmp_path)
+    for _ in range(2):
+        members[0].note(7, 2, 0, 0.5)
+    assert list(whole_steps(journals.read())) == []
+    members[1].note(7, 2, 0, 0.5)
+    assert [(step.number, step.pids) for step in whole_steps(journals.read())] == [(7, [1, 2])]

@@ -121,7 +121,7 @@ class Job:
         return seconds, 1 + max(entry.step for entry in self.journals.read() if entry.pid == victim)
 
     def check_results(self):
-        """Under Steps an interrupted step may end on garbage before it runs again, so whole steps count."""
+        """Those of every whole step."""
         entries = self.journals.read()
         right = task.row_sums_alone(1 + max(entry.step for entry in entries))
         takers = {(step.number, pid) for step in whole_steps(entries) for pid in step.pids}

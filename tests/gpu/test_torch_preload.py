@@ -30,8 +30,9 @@ def test_a_forked_replacement_trains_on_its_gpu(lab, run):
     await_step_with(job.expect(type="admitted")["pid"])
     assert [notice for notice in job.seen(type="notice") if "imports" in notice["text"]] == []
     assert job.processes("regroup-preload")
-    last = list(whole_steps(journals.entries))[-1]
-    assert len({entry.row_sum for entry in journals.entries if entry.step == last.number}) == 1
+    entries = journals.read()
+    last = list(whole_steps(entries))[-1]
+    assert len({entry.row_sum for entry in entries if entry.step == last.number}) == 1
 
 
 def test_nothing_is_forked_after_an_import_that_starts_cuda(lab, run):
