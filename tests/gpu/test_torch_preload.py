@@ -36,10 +36,10 @@ def test_a_forked_replacement_trains_on_its_gpu(lab, run):
 
 
 def test_nothing_is_forked_after_an_import_that_starts_cuda(lab, run):
-    (lab.folder / "packages").mkdir()
-    (lab.folder / "packages/eager.py").write_text("import ctypes\nctypes.CDLL('libcuda.so.1').cuInit(0)")
+    (lab.folder / "site-packages").mkdir()
+    (lab.folder / "site-packages/eager.py").write_text("import ctypes\nctypes.CDLL('libcuda.so.1').cuInit(0)")
     stand_in = "import os, random\npid = os.getpid()\ndefault_generator = random"
-    (lab.folder / "packages/torch.py").write_text(stand_in)
+    (lab.folder / "site-packages/torch.py").write_text(stand_in)
     (lab.folder / "train.py").write_text("import eager, os, torch\nprint(torch.pid == os.getpid())")
-    env = on_nccl(lab.folder) | {"PYTHONPATH": lab.folder / "packages"}
+    env = on_nccl(lab.folder) | {"PYTHONPATH": lab.folder / "site-packages"}
     assert run(1, [sys.executable, "train.py"], "--preload", "eager", **env).finish(0) == ["[0] True"]

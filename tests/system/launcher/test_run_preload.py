@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from harness.processes import wait_until
 from harness.runs import MEMBER
+from harness.sites import Site
 
 TORCH = """
 import os
@@ -37,7 +38,7 @@ print(json.dumps([
     list(signal.pthread_sigmask(signal.SIG_BLOCK, [])), str(signal.getsignal(signal.SIGINT)),
     os.getsid(0) == os.getpid(), open(f"/proc/{os.getppid()}/comm").read(),
     resource.getrlimit(resource.RLIMIT_NOFILE), sys.stdout.line_buffering, sys.stdout.seekable(),
-    sys.stdin.read(), sys.modules["sitecustomize"].__file__,
+    sys.stdin.read(),
 ]))
 """
 
@@ -47,10 +48,14 @@ class Project:
 
     def __init__(self, lab, run):
         self.folder, self.run = lab.folder, run
-        self.packages = lab.folder / "packages"
+        self.packages = lab.folder / "site-packages"
         self.notes = lab.folder / "imports"
-        self.env = {"PYTHONPATH": self.packages, "IMPORTS": self.notes, "PYTHONDONTWRITEBYTECODE": 1}
-        self.write({"packages/torch/__init__.py": TORCH, "packages/torch/_dynamo.py": TORCH})
+        self.env = {
+            "PYTHONPATH": f"{lab.folder / 'library'}:{self.packages}",
+            "IMPORTS": self.notes,
+            "PYTHONDONTWRITEBYTECODE": 1,
+        }
+        self.write({"site-packages/torch/__init__.py": TORCH, "site-packages/torch/_dynamo.py": TORCH})
 
     def write(self, files):
         for name, text in files.items():
@@ -76,7 +81,8 @@ def project(lab, run):
 
 
 def replace_member_1(job):
-    job.expect(2, text="joined")
+    for member in (0, 1):
+        job.expect(text="joined", member=member)
     os.kill(job.member_pid(1), signal.SIGKILL)
     job.expect(type="admitted")
     return [record["text"] for record in job.seen(type="notice") if "imports" in record["text"]]
@@ -84,7 +90,6 @@ def replace_member_1(job):
 
 @pytest.mark.parametrize("words", [("train.py", "-c", "a b"), ("-uB", "-m", "train", "train.py")])
 def test_a_fork_is_what_a_new_process_would_be(project, words):
-    project.write({"packages/sitecustomize.py": "import os; os.environ['CUSTOMIZED'] = 'yes'"})
     forked = project.lines(PORTRAIT, "--name", "job", words=words)
     assert project.imports() == 1
     started = project.lines(PORTRAIT, "--name", "job", "--preload", "none", words=words)
@@ -100,7 +105,7 @@ def test_a_file_that_the_script_leaves_open_is_flushed(project):
 
 
 def test_what_an_import_prints_comes_from_each_member(project):
-    project.write({"packages/torch/__init__.py": TORCH + "print('a warning')"})
+    project.write({"site-packages/torch/__init__.py": TORCH + "print('a warning')"})
     assert project.lines("import torch") == [(0, "a warning"), (1, "a warning")]
     assert project.imports() == 1
 
@@ -127,20 +132,51 @@ def test_a_restart_imports_nothing(project):
         ("import model", {"model/__init__.py": "from . import a", "model/a.py": "import model, torch"}, 1),
         ("import os\nos.environ['A'] = '1'\nimport torch", {}, 2),
         ("import setup, torch", {"setup.py": "import os\nos.environ['A'] = '1'"}, 2),
-        ("import unknown, torch", {"packages/unknown.py": "import os\nA = os.putenv('A', '1')"}, 2),
+        ("import unknown, torch", {"site-packages/unknown.py": "import os\nA = os.putenv('A', '1')"}, 2),
         ("import torch", {"torch.py": TORCH}, 2),
+        ("import torch", {"library/torch.py": TORCH}, 2),
+        ("import torch", {"library/sitecustomize.py": ""}, 2),
+        ("try:\n  import wandb\nexcept ImportError:\n  wandb = None\nimport torch", {}, 1),
+        ("try:\n  import setup\nexcept ImportError:\n  pass\nimport torch", {}, 2),
     ],
 )
 def test_only_the_imports_before_any_action_are_made_ahead(project, script, files, imports):
-    project.write({"packages/yaml.py": "", **files})
+    project.write({"site-packages/yaml.py": "", **files})
     project.lines(script)
     assert project.imports() == imports
 
 
 def test_the_compiler_is_left_to_a_script_that_sets_its_variables(project):
-    project.write({"settings.py": "import os\nos.environ['TORCHINDUCTOR_MAX_AUTOTUNE'] = '1'"})
-    project.lines("import torch\nprint()\nimport settings")
+    project.write({"settings.py": "import os\nos.environ.update(TORCHINDUCTOR_MAX_AUTOTUNE='1')"})
+    project.lines("import torch\ndef main():\n  import settings\nmain()")
     assert (project.imports(), project.imports("torch._dynamo")) == (1, 0)
+
+
+def test_a_variable_that_the_compiler_has_read_is_not_set_in_silence(project):
+    project.write({"site-packages/torch/_dynamo.py": "import os\nos.getenv('UNUSUAL')"})
+    lines = project.lines("import os, torch\nos.environ['OTHER'] = os.environ['UNUSUAL'] = '1'")
+    warnings = [text for member, text in lines if member == 0 and "Warning" in text]
+    assert (
+        len(warnings) == 1
+        and "train.py:2: RuntimeWarning: PyTorch's compiler has read UNUSUAL" in warnings[0]
+    )
+
+
+@pytest.mark.parametrize("options", [[], ["--max-restarts", 0]])
+def test_a_task_that_still_imports_ends_with_one_that_has_failed(project, lab, options):
+    project.write(
+        {"site-packages/torch/__init__.py": "import os, time\ntime.sleep(int(os.environ['IMPORT_SECONDS']))"}
+    )
+    project.write({"site-packages/torch/default_generator.py": "def seed(): pass"})
+    project.write({"train.py": "from torch import default_generator\nraise SystemExit(7)"})
+    site = Site(lab, 2)
+    tasks = [
+        site.start_on_hosts(
+            node, 2, [sys.executable, "train.py"], *options, IMPORT_SECONDS=seconds, **project.env
+        )
+        for node, seconds in enumerate([0, 9999])
+    ]
+    assert [task.wait() for task in tasks] == [1, 1]
 
 
 @pytest.mark.parametrize(
@@ -152,12 +188,12 @@ def test_the_compiler_is_left_to_a_script_that_sets_its_variables(project):
         ),
         ("kept = open(os.devnull)", "keeps /dev/null open"),
         ("os.posix_spawn('/bin/true', ['true'], {})", "starts a process"),
-        ("import colorsys", "needs colorsys, and the script's folder has another"),
+        ("import colorsys", "needs colorsys, which is a module of your own"),
         ("rank = os.environ.get('RANK')", "an import reads RANK"),
     ],
 )
 def test_an_import_that_a_fork_would_spoil_is_made_by_each(project, code, reason):
-    project.write({"packages/extra.py": TORCH + code, "colorsys.py": ""})
+    project.write({"site-packages/extra.py": TORCH + code, "colorsys.py": ""})
     job = project.start("import torch, extra" + JOIN, "--respawn", "--preload", "extra")
     (notice,) = replace_member_1(job)
     assert reason in notice
@@ -167,7 +203,7 @@ def test_an_import_that_a_fork_would_spoil_is_made_by_each(project, code, reason
 def test_a_replacement_names_the_line_that_keeps_it_slow(project):
     job = project.start("print()\nimport torch" + JOIN, "--respawn")
     (notice,) = replace_member_1(job)
-    assert notice.endswith("because line 1 of train.py comes before the import of PyTorch")
+    assert notice.endswith("because line 1 of train.py comes before the import of torch")
 
 
 def test_the_job_outlives_its_fork_server(project):
@@ -182,7 +218,7 @@ def test_the_job_outlives_its_fork_server(project):
 
 
 def test_a_signal_ends_the_wait_for_the_imports(project):
-    project.write({"packages/torch/__init__.py": TORCH + "import signal; signal.pause()"})
+    project.write({"site-packages/torch/__init__.py": TORCH + "import signal; signal.pause()"})
     job = project.start("import torch")
     wait_until(project.imports, "the import has begun")
     job.signal(signal.SIGTERM)

@@ -103,6 +103,7 @@ static void read_guard(struct run_supervisor *self)
 {
     unsigned char number;
     if (self->awaits_imports) {
+        /* The signal stays in the socket. It is for the members, who can now be started at once. */
         fork_server_stop(&self->fork_server, text_format("a signal came while they were made ahead"));
     } else if (read(self->guard_fd, &number, 1) == 1) {
         loop_apply(self, eviction_note_signal(&self->job, number, clock_now_ms()));
@@ -238,18 +239,6 @@ void loop_run_once(struct run_supervisor *self, int64_t deadline_ms)
     if (sources[SOURCE_CHILDREN].revents)
         reap_children(self);
     console_write(&self->report.console);
-}
-
-void loop_await_imports(struct run_supervisor *self)
-{
-    struct fork_server *server = &self->fork_server;
-    self->awaits_imports = true;
-    while (server->state == FORK_SERVER_IMPORTING && loop_may_wait(self) && !self->job.stop_signal &&
-           clock_now_ms() < server->deadline_ms)
-        loop_run_once(self, server->deadline_ms);
-    self->awaits_imports = false;
-    if (server->state == FORK_SERVER_IMPORTING)
-        fork_server_stop(server, text_format("making them ahead took too long"));
 }
 
 /* For when the guard's socket is readable. */

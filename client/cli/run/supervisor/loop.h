@@ -66,10 +66,6 @@ void loop_apply(struct run_supervisor *self, struct job_action action);
 /* Waits for anything to happen, until the deadline at most, and notes it in the job. */
 void loop_run_once(struct run_supervisor *self, int64_t deadline_ms);
 
-/* Runs until the fork server is ready or gone. A signal ends it, and is left for the members, who can then be
- * started at once. */
-void loop_await_imports(struct run_supervisor *self);
-
 /* Writes the rest of the output. Waits for a slow reader as any program would, but not once the user wants
  * the job gone. */
 void loop_flush_output(struct run_supervisor *self);

@@ -164,10 +164,35 @@ static void check_restrictions(struct run_supervisor *self)
     }
 }
 
+static bool start_is_over(const struct run_supervisor *self)
+{
+    const struct run_job *job = &self->job;
+    return !loop_may_wait(self) || job->stop_signal || job->has_lost_seat || job->group == GROUP_OVER ||
+           job->roster.verdict != VERDICT_OPEN;
+}
+
+/* Members are started after this in any case, since the code that supervises them also ends a start that has
+ * failed. The fork server then goes on importing, for the next start. */
+static void await_imports(struct run_supervisor *self)
+{
+    struct fork_server *server = &self->fork_server;
+    self->awaits_imports = true;
+    while (server->state == FORK_SERVER_IMPORTING && !start_is_over(self)) {
+        int64_t deadline_ms = server->deadline_ms;
+        if (tasks_seem_gone(self, &deadline_ms))
+            break;
+        if (clock_now_ms() < server->deadline_ms)
+            loop_run_once(self, deadline_ms);
+        else
+            fork_server_stop(server, text_format("making them ahead took too long"));
+    }
+    self->awaits_imports = false;
+}
+
 /* One start of the job. Returns this task's outcome. */
 static struct job_outcome run_members(struct run_supervisor *self)
 {
-    loop_await_imports(self);
+    await_imports(self);
     struct job_outcome start = members_start_founders(&self->members, &self->report, &self->job);
     if (start.code == CODE_OK)
         start = newcomers_start_first(self);

@@ -65,6 +65,22 @@ int64_t tasks_check_for_gone(struct run_supervisor *self)
     return task_status_tick(status);
 }
 
+bool tasks_seem_gone(struct run_supervisor *self, int64_t *again_ms)
+{
+    const struct run_job *job = &self->job;
+    struct task_status *status = &self->task_status;
+    if (!run_config_is_multi_task(job->launch) || job->group != GROUP_UNFORMED)
+        return false;
+    if (*job->roster.failure.text || *job->roster.signal.text)
+        return true;
+    if (!restart_is_enabled(job) && !run_config_has_private_daemon(job->config))
+        return false;
+    if (task_status_take_result(status) == TASK_QUERY_ANSWERED && *status->gone_reason.text)
+        return true;
+    *again_ms = earlier(*again_ms, task_status_tick(status));
+    return false;
+}
+
 /* In an outage the group may have formed without this task's knowing. */
 static bool group_may_be_running(const struct run_supervisor *self)
 {

@@ -13,6 +13,10 @@
  * join timeout. Returns when to call it again. */
 int64_t tasks_check_for_gone(struct run_supervisor *self);
 
+/* The same for a task that has started no member yet: it only looks, and leaves the rest to that function.
+ * Lowers *again_ms to when it is to be called again. */
+bool tasks_seem_gone(struct run_supervisor *self, int64_t *again_ms);
+
 /* For when this task's members are gone: its outcome is the group's, so it waits for that. Returns false as
  * soon as a member of this task may need a replacement, since its exclusion can come after its exit. */
 bool tasks_await_group(struct run_supervisor *self);

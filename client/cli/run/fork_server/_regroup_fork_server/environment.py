@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -64,6 +66,9 @@ class Environment:
         finally:
             environ_class.__getitem__ = get_item
 
+    def variables_read(self) -> set[bytes]:
+        return set(self._read)
+
     def changes_to(self, wanted: Variables) -> Changes:
         """What the imports have set stays, as it would in a new process."""
         given = self._initial | self._own
@@ -90,6 +95,30 @@ class Environment:
             ctypes.memmove(address, entry, len(entry))
             address += len(entry)
             room -= len(entry)
+
+
+def warn_of_changes(names: set[bytes]) -> None:
+    """In a member, for the variables that only the compiler's early import has read.
+
+    The script names none of the usual ones, but it may still set one, as from a file of settings."""
+    put = os.putenv  # through which os.environ goes
+
+    def putenv(name: Any, value: Any, /) -> None:
+        has_compiled = "torch._inductor.compile_fx" in sys.modules  # which sets some for its own use
+        if (
+            os.fsencode(name) in names
+            and os.getenvb(os.fsencode(name)) != os.fsencode(value)
+            and not has_compiled
+        ):
+            warnings.warn(
+                f"PyTorch's compiler has read {os.fsdecode(name)} already, as it was imported ahead. "
+                "Set it before 'regroup run', or give that --preload none",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        put(name, value)
+
+    os.putenv = putenv
 
 
 def _apply(changes: Changes) -> None:

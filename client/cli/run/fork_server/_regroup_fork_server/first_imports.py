@@ -10,9 +10,11 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import NamedTuple
+
+from _regroup_fork_server.libraries import Libraries
 
 # These keep nothing from their import that must differ between processes, but the seeds that member.py sets.
 _SHARED = {
@@ -33,15 +35,19 @@ _PASSED_OVER = {
     "PIL",
     "click",
     "einops",
+    "filelock",
     "hydra",
+    "jinja2",
     "matplotlib",
     "mlflow",
     "omegaconf",
     "pandas",
+    "psutil",
     "requests",
     "rich",
     "scipy",
     "sklearn",
+    "tiktoken",
     "tqdm",
     "typing_extensions",
     "wandb",
@@ -51,16 +57,26 @@ _PASSED_OVER = {
 # So too Lightning, whose import reads RANK. It imports PyTorch, which can be shared.
 _LIGHTNING = {"lightning", "pytorch_lightning", "regroup.lightning"}
 
+_NEED_PYTORCH = {
+    "accelerate",
+    "peft",
+    "regroup.accelerate",
+    "regroup.torch",
+    "regroup.transformers",
+    "torch",
+    "torchvision",
+    "transformers",
+}
+
 # PyTorch imports its compiler for the first optimizer or DDP wrapper, which would hold up all the members
 # that wait for a replacement. The import reads these variables, so it must not come before a script sets one.
-_COMPILER = "torch._dynamo"
-_COMPILERS_VARIABLE = re.compile(
-    rb"""["'][A-Z_]*(DYNAMO|INDUCTOR|COMPILE|TRITON|AOT|AUTOTUN|CUTLASS|_TMA|CXX|TMPDIR)[A-Z_]*["']"""
-)
+COMPILER = "torch._dynamo"
+_COMPILERS_VARIABLE = re.compile(rb"(TORCHDYNAMO|TORCH_COMPILE|INDUCTOR|TRITON)_[A-Z]|\bTMPDIR\b")
 
 # What modules commonly call to define their constants.
 _HARMLESS_CALLS = {
     "Path",
+    "Path(__file__).resolve",
     "TypeVar",
     "int",
     "logging.getLogger",
@@ -85,42 +101,45 @@ class FirstImports:
 
     Attributes:
         imports: Those that can be shared, in their order. Empty unless they lead to PyTorch.
-        obstacle: Why they do not, in a script that uses PyTorch. Otherwise empty.
+        obstacle: Why PyTorch, or a library on top of it, is not among them. Or empty.
+        libraries: Tells those from the user's own code.
     """
 
-    def __init__(self, folder: str, more_shared: Iterable[str]) -> None:
+    def __init__(self, folder: str, more_shared: Collection[str]) -> None:
         """The folder is the one that Python will put first on sys.path."""
         self.imports: list[Import] = []
         self.obstacle = ""
-        self._folder = folder
+        self.libraries = Libraries(folder, more_shared)
         self._shared = _SHARED | set(more_shared)
         self._specs: dict[str, ModuleSpec | None] = {}
         self._sources: list[bytes] = []
+        self._nested: list[Import] = []
+        self._too_late: list[str] = []
         self._first_action = ""  # the place of the first statement that may do more than define a name
 
     def read_script(self, path: str) -> None:
         self._read_file(path, package="", is_main=True)
+        self._read_nested_imports()
         self._finish()
 
     def read_module(self, name: str) -> None:
         spec = self._read_module(name, is_main=True)
         if spec is not None and spec.submodule_search_locations is not None:
             self._read_module(f"{name}.__main__", is_main=True)
+        self._read_nested_imports()
         self._finish()
 
     def _finish(self) -> None:
-        needs_pytorch = {"torch", "regroup.torch", "regroup.accelerate", "regroup.transformers"}
-        needs_pytorch |= {"accelerate", "peft", "torchvision", "transformers"}
-        if not any(_is_within(item.module, needs_pytorch) for item in self.imports):
+        if not any(_is_within(item.module, _NEED_PYTORCH) for item in self.imports):
             self.imports = []
-            if self._first_action and self._mentions(re.compile(rb"(import|from) (regroup\.)?torch\b")):
-                self.obstacle = f"{self._first_action} comes before the import of PyTorch"
-            return
-        if not self._mentions(_COMPILERS_VARIABLE):
-            self.imports.append(Import(_COMPILER))
-
-    def _mentions(self, pattern: re.Pattern[bytes]) -> bool:
-        return any(pattern.search(source) for source in self._sources)
+        elif not any(_COMPILERS_VARIABLE.search(source) for source in self._sources):
+            self.imports.append(Import(COMPILER))
+        ahead = {item.module.partition(".")[0] for item in self.imports}
+        for module in self._too_late:
+            package = module.partition(".")[0]
+            if _is_within(module, _NEED_PYTORCH) and package not in ahead and package != "regroup":
+                self.obstacle = f"{self._first_action} comes before the import of {package}"
+                return
 
     def _note_action(self, place: str) -> None:
         self._first_action = self._first_action or place
@@ -129,38 +148,45 @@ class FirstImports:
         with open(path, "rb") as file:
             source = file.read()
         self._sources.append(source)
-        for statement in ast.parse(source, path).body:
+        tree = ast.parse(source, path)
+        for statement in tree.body:
             if isinstance(statement, (ast.Import, ast.ImportFrom)):
-                self._follow_statement(statement, package)
+                for item in _imports_of(statement, package):
+                    self._follow(item)
             elif not _only_defines(statement, is_main=is_main):
                 self._note_action(f"line {statement.lineno} of {path}")
+        for node in ast.walk(tree):
+            if isinstance(node, (ast.Import, ast.ImportFrom)) and node not in tree.body:
+                self._nested += _imports_of(node, package)
 
-    def _follow_statement(self, statement: ast.Import | ast.ImportFrom, package: str) -> None:
-        if isinstance(statement, ast.Import):
-            for alias in statement.names:
-                self._follow(Import(alias.name))
-            return
-        module = importlib.util.resolve_name("." * statement.level + (statement.module or ""), package)
-        self._follow(Import(module, tuple(alias.name for alias in statement.names)))
+    def _read_nested_imports(self) -> None:
+        """Those inside functions and conditions are never made ahead, but their modules may set variables."""
+        self._note_action("the start of a function or condition")
+        while self._nested:
+            self._follow(self._nested.pop())
 
     def _follow(self, item: Import) -> None:
         top = item.module.partition(".")[0]
-        is_own = is_in_folder(top, self._folder)
         whole_names = [item.module, *(f"{item.module}.{name}" for name in item.names)]
-        if not is_own and any(_is_within(name, _LIGHTNING) for name in whole_names):
+        is_library = self.libraries.has(top)
+        if is_library and any(_is_within(name, _LIGHTNING) for name in whole_names):
             self._share(Import("torch"))
-        elif not is_own and top in self._shared:
+        elif is_library and top in self._shared:
             self._share(item)
-        elif not is_own and (top in _PASSED_OVER or top in sys.stdlib_module_names):
+        elif is_library and (top in _PASSED_OVER or top in sys.stdlib_module_names):
             return
-        elif is_own or not self._first_action:  # after which own modules are read only for what they mention
-            if self._read_module(item.module) is None:
-                self._note_action(f"the import of {item.module}")
+        elif not is_library or not self._first_action:  # later, own modules are read for what they mention
+            had_acted = bool(self._first_action)
+            is_found = self._read_module(item.module) is not None
             for name in whole_names[1:]:  # some of which may be modules
                 self._read_module(name)
+            if not had_acted and (not is_found or (is_library and self._first_action)):
+                self._first_action = f"the import of {item.module}"
 
     def _share(self, item: Import) -> None:
-        if not self._first_action:
+        if self._first_action:
+            self._too_late.append(item.module)
+        else:
             self.imports.append(item)
 
     def _read_module(self, name: str, *, is_main: bool = False) -> ModuleSpec | None:
@@ -182,10 +208,7 @@ class FirstImports:
 
     def _find(self, name: str, package: ModuleSpec | None) -> ModuleSpec | None:
         if "." not in name:
-            in_folder = PathFinder.find_spec(name, [self._folder])
-            if in_folder is not None and in_folder.origin is not None:
-                return in_folder
-            return importlib.util.find_spec(name) or in_folder
+            return self.libraries.find(name)
         if package is None or package.submodule_search_locations is None:
             return None
         # Under its last name alone, since the finder would look for the package among the imported modules.
@@ -195,14 +218,24 @@ class FirstImports:
         return found
 
 
-def is_in_folder(module: str, folder: str) -> bool:
-    """Whether the folder has a module that would hide any other of that name."""
-    spec = PathFinder.find_spec(module, [folder])
-    return spec is not None and spec.origin is not None
+def _imports_of(statement: ast.Import | ast.ImportFrom, package: str) -> list[Import]:
+    if isinstance(statement, ast.Import):
+        return [Import(alias.name) for alias in statement.names]
+    if statement.level > len(package.split(".") if package else []):
+        return []  # it would raise
+    module = importlib.util.resolve_name("." * statement.level + (statement.module or ""), package)
+    return [Import(module, tuple(alias.name for alias in statement.names))]
 
 
 def _is_within(module: str, packages: set[str]) -> bool:
     return any(f"{module}.".startswith(f"{package}.") for package in packages)
+
+
+def _is_passed_over(statement: ast.stmt) -> bool:
+    if not isinstance(statement, (ast.Import, ast.ImportFrom)):
+        return False
+    imports = _imports_of(statement, "")
+    return bool(imports) and all(_is_within(item.module, _PASSED_OVER) for item in imports)
 
 
 def _only_defines(statement: ast.stmt, *, is_main: bool) -> bool:
@@ -214,6 +247,10 @@ def _only_defines(statement: ast.stmt, *, is_main: bool) -> bool:
     if isinstance(statement, ast.If) and not statement.orelse:
         condition = ast.unparse(statement.test)
         return condition.endswith("TYPE_CHECKING") or (condition == "__name__ == '__main__'" and not is_main)
+    if isinstance(statement, ast.Try):  # as around an optional import
+        handlers = [inner for handler in statement.handlers for inner in handler.body]
+        inside = [*statement.body, *handlers, *statement.orelse, *statement.finalbody]
+        return all(_is_passed_over(inner) or _only_defines(inner, is_main=is_main) for inner in inside)
     if isinstance(statement, (ast.Assign, ast.AnnAssign)):
         targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
         called = {ast.unparse(node.func) for node in ast.walk(statement) if isinstance(node, ast.Call)}

@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
-import sys
 from pathlib import Path
 
-from _regroup_fork_server.first_imports import is_in_folder
+from _regroup_fork_server.libraries import Libraries
 
 # The allocator works without it, and only gives memory back later. pyarrow's import starts it.
 _THREADS_NOT_NEEDED = {"jemalloc_bg_thd"}
@@ -17,7 +16,7 @@ _CUDA_ERROR_NOT_INITIALIZED = 3
 _PF_EXITING = 4  # among a thread's flags in /proc
 
 
-def find_hazard(own_descriptors: set[int], script_folder: str) -> str:
+def find_hazard(own_descriptors: set[int], libraries: Libraries) -> str:
     """Completes the sentence "The import ...", or is empty."""
     if _has_started_cuda():
         return "starts CUDA"
@@ -28,9 +27,8 @@ def find_hazard(own_descriptors: set[int], script_folder: str) -> str:
         return "starts a process"
     if _has_threads_after_fork():
         return "starts a thread"
-    for name in list(sys.modules):
-        if "." not in name and name != "__main__" and is_in_folder(name, script_folder):
-            return f"needs {name}, and the script's folder has another module of that name"
+    if name := libraries.find_own_among_imported():
+        return f"needs {name}, which is a module of your own"
     return ""
 
 

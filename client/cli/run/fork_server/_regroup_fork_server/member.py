@@ -48,5 +48,7 @@ def seed_generators() -> None:
     """A new process seeds these from the system as it imports them. Python's own sees to that in a fork."""
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
+    if "multiprocessing" in sys.modules:
+        sys.modules["multiprocessing"].current_process().authkey = os.urandom(32)
     if "torch" in sys.modules:
         sys.modules["torch"].default_generator.seed()

@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from _regroup_fork_server import environment, member
 from _regroup_fork_server.environment import Environment
-from _regroup_fork_server.first_imports import FirstImports, Import
+from _regroup_fork_server.first_imports import COMPILER, FirstImports, Import
 from _regroup_fork_server.fork_safety import find_hazard
 
 # From the supervisor.
@@ -67,6 +67,7 @@ class _Server:
         self._imports_max = int(os.environ[_COUNT_VARIABLE])
         self._reason = os.environ[_REASON_VARIABLE]
         self._process_name = _PROCESS_NAME.read_bytes().removesuffix(b"\n")
+        self._compilers_variables: set[bytes] = set()
         self._printed: dict[int, bytes] = {}  # by the imports, on each standard stream
 
         archive = os.environ["PYTHONPATH"].partition(":")[0]
@@ -78,10 +79,12 @@ class _Server:
         self._environment = Environment()
 
     def import_ahead(self) -> None:
-        folder, first = self._read_program()
+        first = self._read_program()
         imports = first.imports[: self._imports_max]
         if not imports:
             _decline(self._socket, first.obstacle or self._reason)
+        if first.libraries.has_own_customization():
+            _decline(self._socket, "a sitecustomize or usercustomize module must run in each process")
         for stream in (1, 2):
             # conda's Pythons have no os.memfd_create.
             with open(ctypes.CDLL(None).memfd_create(b"output", 0), "rb") as file:
@@ -91,9 +94,12 @@ class _Server:
         with self._environment.noting_reads():
             _customize_site()
             for count, item in enumerate(imports):
-                if hazard := _try_import(item) or find_hazard(own_descriptors, folder):
+                read_before = self._environment.variables_read()
+                if hazard := _try_import(item) or find_hazard(own_descriptors, first.libraries):
                     # Nothing undoes an import. The count falls with each start, so this ends.
                     _start_again(sys.orig_argv, count, f"the import of {item.module} {hazard}")
+                if item == Import(COMPILER):
+                    self._compilers_variables = self._environment.variables_read() - read_before
         if "torch" not in sys.modules:
             _decline(self._socket, self._reason)
 
@@ -103,10 +109,9 @@ class _Server:
         os.close(self._archive)
         _freeze_imports()
         _PROCESS_NAME.write_bytes(b"regroup-preload")
-        self._socket.send(b"ready " + os.fsencode(self._reason))
+        self._socket.send(b"ready " + os.fsencode(self._reason or first.obstacle))
 
-    def _read_program(self) -> tuple[str, FirstImports]:
-        """Also gives the folder that Python will put first on sys.path."""
+    def _read_program(self) -> FirstImports:
         target = sys.orig_argv[-len(sys.argv)]
         is_module = sys.argv[0] == "-m"
         folder = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
@@ -115,7 +120,7 @@ class _Server:
             first.read_module(target)
         else:
             first.read_script(target)
-        return folder, first
+        return first
 
     def serve(self) -> None:
         while True:
@@ -137,6 +142,10 @@ class _Server:
         self._socket.close()
         _PROCESS_NAME.write_bytes(self._process_name)
         self._environment.take(changes)
+        # It reads these again at each use.
+        environment.warn_of_changes(
+            self._compilers_variables - {b"TORCHINDUCTOR_CACHE_DIR", b"TRITON_CACHE_DIR"}
+        )
         member.take_streams(stdout, stderr)
         member.seed_generators()
         # This fails if the supervisor has given up waiting, and has started another process instead.
@@ -158,12 +167,10 @@ def _inherited_descriptors() -> set[int]:
 
 
 def _customize_site() -> None:
-    """Runs the sitecustomize that ours has hidden, and what follows it, since both come before any import."""
+    """Runs the distribution's sitecustomize, which ours has hidden."""
     ours = sys.modules.pop("sitecustomize")
     site.execsitecustomize()
     sys.modules.setdefault("sitecustomize", ours)  # whose import is still under way
-    if site.ENABLE_USER_SITE:
-        site.execusercustomize()
 
 
 def _freeze_imports() -> None:
