@@ -20,7 +20,7 @@ class Fleet:
         self.voters = {index: self.start_voter(index) for index in reversed(range(VOTERS))}
         self.driver = lab.spawn([BIN / "scale_nodes", nodes, self.key, *self.ports])
         self.do("dial")
-        self.do("found")
+        self.forming_ms = self.do("found")["ms"]
 
     def start_voter(self, index):
         name, folder = f"voter{index}", self.lab.folder

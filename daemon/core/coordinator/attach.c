@@ -10,6 +10,7 @@
 #include "daemon/core/coordinator/queries/queries.h"
 #include "daemon/core/coordinator/recovery/recovery.h"
 #include "daemon/core/coordinator/voting/votes.h"
+#include "daemon/core/coordinator/whole_view.h"
 #include "daemon/core/difference.h"
 
 enum { MISSED_DEPARTURES_MAX = 256 };
@@ -111,13 +112,13 @@ void attach_receive(struct coordinator *coordinator, const char *node, const Rg_
     for (size_t i = 0; i < attach->n_view_refs; i++)
         catch_up(coordinator, node, attach->view_refs[i]);
 
-    const struct group_state *group;
+    struct group_state *group;
     LIST_FOREACH (group, &coordinator->groups, link) {
         const struct group_node *group_node = group_state_node(group, node);
         if (!group_node)
             continue;
         if (!agent_knows_group(attach, group->id))
-            effect_send(coordinator, node, TO_AGENT(VIEW, view, (Rg__View *)group->view));
+            whole_view_send(coordinator, group, group_node);
         voting_repeat(coordinator, group, group_node);
         group_quiesce_repeat(coordinator, group, group_node);
         recovery_repeat(coordinator, group, group_node);

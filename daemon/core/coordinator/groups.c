@@ -15,6 +15,7 @@
 #include "daemon/core/coordinator/recovery/recovery.h"
 #include "daemon/core/coordinator/recovery/rendezvous.h"
 #include "daemon/core/coordinator/recovery/timing.h"
+#include "daemon/core/coordinator/whole_view.h"
 
 static void destroy(struct group_state *group)
 {
@@ -37,13 +38,11 @@ void groups_inherit(struct coordinator *coordinator)
 
 /* A node that is new to the group has nothing to apply a difference to. previous may be NULL. */
 static void send_whole_view_to_new_nodes(struct coordinator *coordinator, const struct group_state *previous,
-                                         const struct group_state *group)
+                                         struct group_state *group)
 {
-    for (size_t i = 0; i < group->node_count; i++) {
-        const char *node = group->nodes[i].name;
-        if (!previous || !group_state_node(previous, node))
-            effect_send(coordinator, node, TO_AGENT(VIEW, view, (Rg__View *)group->view));
-    }
+    for (size_t i = 0; i < group->node_count; i++)
+        if (!previous || !group_state_node(previous, group->nodes[i].name))
+            whole_view_send(coordinator, group, &group->nodes[i]);
 }
 
 struct group_state *groups_install_view(struct coordinator *coordinator, Rg__View *view)

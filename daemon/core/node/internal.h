@@ -49,6 +49,7 @@ struct node {
     struct node_attachment attachment;
     struct queue loopback; /* between the agent and this node's own coordinator; node_settle empties it */
     struct view_fanout fanout;
+    Rg__OwnMembers *own_members; /* until the roster that follows them; or NULL */
 
     /* replication.c */
     struct consensus *consensus;     /* NULL on a daemon that can never be a voter */

@@ -61,6 +61,7 @@ void node_destroy(struct node *node)
     if (node->consensus)
         node->consensus->destroy(node->consensus);
     queue_clear(&node->loopback);
+    message_free(node->own_members);
     view_fanout_end_term(&node->fanout);
     node_table_free(&node->known_nodes);
     state_free(&node->state);

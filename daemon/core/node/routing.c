@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "daemon/core/node/peers.h"
+#include "daemon/core/roster.h"
 
 /* The tag of an item in the loopback queue. */
 enum loopback_receiver { LOOPBACK_TO_COORDINATOR, LOOPBACK_TO_AGENT };
@@ -49,6 +50,8 @@ void routing_send_to_coordinator(void *context, const Rg__ToCoordinator *message
 
 static enum fanout_kind fanout_kind_of(const struct node *node, const Rg__ToAgent *message)
 {
+    if (message->body_case == RG__TO_AGENT__BODY_ROSTER)
+        return FANOUT_SHARED_VIEW;
     if (message->body_case != RG__TO_AGENT__BODY_VIEW)
         return FANOUT_UNSHARED;
     const struct stored_group *group = state_find(&node->state, message->view->group);
@@ -83,16 +86,39 @@ void routing_deliver_to_coordinator(struct node *node, struct known_node *sender
         coordinator_receive(node->coordinator, sender->name, message, node_now(node));
 }
 
+static void receive_roster(struct node *node, const Rg__Roster *roster)
+{
+    Rg__View *view = node->own_members ? roster_expand(roster, node->own_members) : NULL;
+    message_free(node->own_members);
+    node->own_members = NULL;
+    if (view)
+        agent_from_coordinator(node->agent, TO_AGENT(VIEW, view, view), node_now(node));
+    else
+        node_warn(node, "ignoring a malformed roster from the coordinator");
+    message_free(view);
+}
+
 void routing_deliver_to_agent(struct node *node, const struct peer *peer, const Rg__ToAgent *message)
 {
     if (peer != node->attachment.peer)
         return;
-    /* A probe concerns no member, so the agent has no part in it. */
-    if (message->body_case != RG__TO_AGENT__BODY_PROBE)
+    switch (message->body_case) {
+    case RG__TO_AGENT__BODY_PROBE: /* it concerns no member, so the agent has no part in it */
+        if (message->probe->n_targets <= PROBE_TARGETS_MAX)
+            node->effects.probe(node->effects.context, agent_host(node->agent), message->probe,
+                                node->settings.agent.silence_timeout_ms);
+        break;
+    case RG__TO_AGENT__BODY_OWN_MEMBERS:
+        message_free(node->own_members);
+        node->own_members = message_clone(&message->own_members->base);
+        break;
+    case RG__TO_AGENT__BODY_ROSTER:
+        receive_roster(node, message->roster);
+        break;
+    default:
         agent_from_coordinator(node->agent, message, node_now(node));
-    else if (message->probe->n_targets <= PROBE_TARGETS_MAX)
-        node->effects.probe(node->effects.context, agent_host(node->agent), message->probe,
-                            node->settings.agent.silence_timeout_ms);
+        break;
+    }
 }
 
 void node_probed(struct node *node, const Rg__Probe *answer)

@@ -10,14 +10,21 @@
 
 enum { VARINT_BYTES_MAX = 5, END_OF_TERM_BYTES_MAX = 32 * FANOUT_BYTES_PER_TURN };
 
+enum fanout_form { FORM_WHOLE, FORM_DIFFERENCE, FORM_ROSTER };
+
+/* What determines the bytes of a shared view. */
+struct fanout_key {
+    uint64_t group;
+    uint32_t epoch;
+    enum fanout_form form;
+};
+
 struct fanout_packed {
     size_t references;
 
-    bool is_shared_view; /* then it is among the shared views, and is found by the three fields below */
+    bool is_shared_view; /* then it is among the shared views, and is found by its key */
     LIST_ENTRY(fanout_packed) link;
-    uint64_t group;
-    uint32_t epoch;
-    bool is_difference;
+    struct fanout_key key;
 
     size_t size;
     uint8_t bytes[]; /* a ToAgent as the value of a protobuf field: its length as a varint, then itself */
@@ -61,26 +68,36 @@ static void forget_latest_view(struct view_fanout *fanout)
     fanout->latest_view = NULL;
 }
 
-static struct fanout_packed *find_shared_view(const struct view_fanout *fanout, const Rg__View *view)
+static struct fanout_key key_of(const Rg__ToAgent *message)
+{
+    bool is_roster = message->body_case == RG__TO_AGENT__BODY_ROSTER;
+    assert(is_roster || message->body_case == RG__TO_AGENT__BODY_VIEW);
+    const Rg__View *view = is_roster ? message->roster->view : message->view;
+    struct fanout_key key = {.group = view->group, .epoch = view->epoch, .form = FORM_WHOLE};
+    if (is_roster)
+        key.form = FORM_ROSTER;
+    else if (view->is_difference)
+        key.form = FORM_DIFFERENCE;
+    return key;
+}
+
+static struct fanout_packed *find_shared_view(const struct view_fanout *fanout, struct fanout_key key)
 {
     struct fanout_packed *packed;
     LIST_FOREACH (packed, &fanout->shared_views, link)
-        if (packed->group == view->group && packed->epoch == view->epoch &&
-            packed->is_difference == view->is_difference)
+        if (packed->key.group == key.group && packed->key.epoch == key.epoch && packed->key.form == key.form)
             return packed;
     return NULL;
 }
 
-static void add_shared_view(struct view_fanout *fanout, struct fanout_packed *packed, const Rg__View *view)
+static void add_shared_view(struct view_fanout *fanout, struct fanout_packed *packed, struct fanout_key key)
 {
     forget_latest_view(fanout);
     fanout->latest_view = packed;
     packed->references++;
 
     packed->is_shared_view = true;
-    packed->group = view->group;
-    packed->epoch = view->epoch;
-    packed->is_difference = view->is_difference;
+    packed->key = key;
     LIST_INSERT_HEAD(&fanout->shared_views, packed, link);
 }
 
@@ -136,8 +153,7 @@ void view_fanout_init(struct view_fanout *fanout, void (*send)(void *io_link, co
 /* The view in its shared form, or NULL if it is too small to need one. */
 static struct fanout_packed *share_if_large(struct view_fanout *fanout, const Rg__ToAgent *message)
 {
-    assert(message->body_case == RG__TO_AGENT__BODY_VIEW);
-    struct fanout_packed *packed = find_shared_view(fanout, message->view);
+    struct fanout_packed *packed = find_shared_view(fanout, key_of(message));
     if (packed)
         return packed;
 
@@ -145,7 +161,7 @@ static struct fanout_packed *share_if_large(struct view_fanout *fanout, const Rg
     if (size < FANOUT_LARGE_BYTES)
         return NULL;
     packed = pack(message, size);
-    add_shared_view(fanout, packed, message->view);
+    add_shared_view(fanout, packed, key_of(message));
     return packed;
 }
 

@@ -37,7 +37,7 @@ struct view_fanout {
 
 enum fanout_kind {
     FANOUT_UNSHARED,    /* a message for one node */
-    FANOUT_SHARED_VIEW, /* the same for all nodes: its group, its epoch and is_difference determine it */
+    FANOUT_SHARED_VIEW, /* the same for all nodes: its group, its epoch and its form determine it */
     FANOUT_LAST_VIEW,   /* the same, of a group that is over, so that no later coordinator has it */
 };
 

@@ -88,6 +88,7 @@ def measure(nodes, trials):
         for system, samples in ((Fleet, ours), (BareFleet, bare)):
             with open_lab() as lab:
                 fleet = system(lab, nodes)
+                samples["forming"].append(fleet.forming_ms)
                 time_rounds(fleet, share(trials, cluster), samples)
                 if nodes == SIZES[-1]:
                     watch_rest(fleet, samples)
@@ -105,6 +106,13 @@ def rows_of_the_largest(ours, bare):
         note = f"{note}; {len(ours[kind])} trials"
         return Row("scale", f"{title}, {SIZES[-1]:,} nodes", unit, ours[kind], note=note, **more)
 
+    yield row(
+        f"Forming a group of {8 * SIZES[-1]:,} ranks",
+        "ms",
+        "forming",
+        "from the first join to the first view at every node",
+        limit=2000,
+    )
     yield row(
         f"Loss of a rack of {RACK}",
         "ms",

@@ -20,6 +20,7 @@ enum {
     POSITIONS_US = 1000000, /* likewise */
     HANDSHAKES_MAX = 48,    /* under way at a time */
     TIMEOUT_MS = 120000,
+    PIDS_MAX = 4000000,
 };
 
 enum fleet_member_state { MEMBER_ALIVE, MEMBER_DEAD, MEMBER_GONE };
@@ -83,6 +84,19 @@ static void send_to_coordinator(const struct fleet_node *node, Rg__ToCoordinator
         wire_send(&node->attachment->wire, &TO_PEER(TO_COORDINATOR, to_coordinator, message)->base);
 }
 
+/* Random to look at, so that no encoding gains from a pattern that real founders lack. */
+static uint64_t scramble(uint64_t number)
+{
+    uint64_t bits = (number + 1) * UINT64_C(0x9e3779b97f4a7c15);
+    return (bits ^ bits >> 31) * UINT64_C(0xbf58476d1ce4e5b9);
+}
+
+/* A launcher starts a node's members one after another, so their pids are near each other. */
+static uint32_t pid_of(const struct fleet_node *node, uint32_t id)
+{
+    return (uint32_t)(scramble(node->first_id) % PIDS_MAX + (id - node->first_id) * 8 + scramble(id) % 8);
+}
+
 static void send_founders(const struct fleet_node *node)
 {
     uint32_t size = (uint32_t)node_count * MEMBERS;
@@ -93,9 +107,10 @@ static void send_founders(const struct fleet_node *node)
     for (uint32_t id = node->first_id; id < node->first_id + MEMBERS; id++) {
         Rg__Join *join = MESSAGE(Join, join, .name = "scale", .member = id, .settings = settings,
                                  .timeout_ms = TIMEOUT_MS);
-        send_to_coordinator(node, TO_COORDINATOR(JOIN, join,
-                                                 MESSAGE(ForwardedJoin, forwarded_join, .session_id = id + 1,
-                                                         .pid = 100000 + id, .join = join)));
+        send_to_coordinator(node,
+                            TO_COORDINATOR(JOIN, join,
+                                           MESSAGE(ForwardedJoin, forwarded_join, .session_id = scramble(id),
+                                                   .pid = pid_of(node, id), .join = join)));
     }
 }
 
@@ -238,6 +253,8 @@ static void receive_from_coordinator(struct fleet_node *node, const Rg__ToAgent 
 {
     if (message->body_case == RG__TO_AGENT__BODY_VIEW) {
         install(node, message->view);
+    } else if (message->body_case == RG__TO_AGENT__BODY_ROSTER) {
+        install(node, message->roster->view);
     } else if (message->body_case == RG__TO_AGENT__BODY_FENCE && message->fence->epoch == node->epoch) {
         node->is_fenced = true;
         send_report(node);
@@ -258,12 +275,12 @@ struct fleet_decoded {
 };
 
 /* Real nodes decode a view side by side. These share one core, so they decode it once and compare the bytes.
- * Small messages are kept apart, so that a heartbeat does not displace a view. */
+ * Smaller messages are kept apart, so that a heartbeat or a node's own members do not displace a view. */
 static const Rg__PeerMessage *decode(ProtobufCBinaryData bytes)
 {
-    enum { LARGE_BYTES = 100 };
-    static struct fleet_decoded small, large;
-    struct fleet_decoded *kept = bytes.len >= LARGE_BYTES ? &large : &small;
+    enum { MEDIUM_BYTES = 100, LARGE_BYTES = 1000 };
+    static struct fleet_decoded by_size[3];
+    struct fleet_decoded *kept = &by_size[(bytes.len >= MEDIUM_BYTES) + (bytes.len >= LARGE_BYTES)];
     if (kept->message && kept->size == bytes.len && memcmp(kept->bytes, bytes.data, bytes.len) == 0)
         return kept->message;
 
@@ -305,6 +322,7 @@ static void on_opened(struct scale_wire *wire)
     Rg__PeerHello *hello =
         MESSAGE(PeerHello, peer_hello, .oldest_version = PEER_PROTOCOL_VERSION,
                 .newest_version = PEER_PROTOCOL_VERSION, .node = node->name, .boot = node->first_id + 1);
+    hello->reads_rosters = true;
     wire_send(wire, &TO_PEER(HELLO, hello, hello)->base);
 }
 

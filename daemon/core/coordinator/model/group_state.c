@@ -86,6 +86,7 @@ void group_state_destroy(struct group_state *group)
     pending_changes_free(&group->reports.pending);
     for (size_t i = 0; i < group->node_count; i++)
         message_free(group->nodes[i].positions);
+    message_free(group->roster);
     free(group->nodes);
     free(group->ranks_by_node);
     free(group->positions);

@@ -185,6 +185,8 @@ struct group_state {
     bool is_inherited;        /* groups.c: the view was stored under an earlier coordinator */
     bool restart_is_proposed; /* reports.c: the log has been offered that a member allows a restart */
 
+    Rg__Roster *roster; /* whole_view.c: the view in short; NULL until a node needs it */
+
     struct group_node *nodes; /* by name */
     size_t node_count;
     uint32_t *ranks_by_node;    /* what the nodes' ranks point into */
