@@ -21,6 +21,7 @@ enum {
 
     MEMBERS_MAX = 65536,            /* in one group */
     NODES_MAX = 16384,              /* in one cluster */
+    BRANCH_NODES_MAX = 64,          /* in one branch of a tree of votes, so that each has a bit of a uint64 */
     SPLITS_MAX = 16,                /* of one group */
     CONFIG_PACKED_BYTES_MAX = 2048, /* of a backend's configuration, as a shrink carries it */
 

@@ -29,6 +29,7 @@ struct config {
     uint32_t replace_voters_after_ms; /* 0: never */
     uint32_t quarantine_after;        /* 0: never */
     uint32_t quarantine_window_ms;
+    uint32_t relay_from; /* 0: never */
     bool kill_excluded;
     bool watch_gpus;
     enum log_level log_level;

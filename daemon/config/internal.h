@@ -27,7 +27,7 @@ struct config_setting {
 /* values.c */
 
 extern const struct config_value_type socket_type, path_type, name_type, address_type, voters_type,
-    timeout_type, window_type, failure_count_type, labels_type, boolean_type, log_level_type;
+    timeout_type, window_type, failure_count_type, node_count_type, labels_type, boolean_type, log_level_type;
 
 /* settings.c */
 

@@ -128,6 +128,15 @@ static bool parse_failure_count(const char *text, void *field, size_t size, char
     return true;
 }
 
+static bool parse_node_count(const char *text, void *field, size_t size, char *hint)
+{
+    uint64_t count;
+    if (!number_parse(text, NODES_MAX, &count))
+        return false;
+    *(uint32_t *)field = (uint32_t)count;
+    return true;
+}
+
 static bool parse_labels(const char *text, void *field, size_t size, char *hint)
 {
     struct labels labels;
@@ -210,6 +219,8 @@ const struct config_value_type window_type = {
     .takes = "a duration from 1min to 30d, with its unit", .parse = parse_window, .format = format_duration};
 const struct config_value_type failure_count_type = {
     .takes = "a number from 0 to 16", .parse = parse_failure_count, .format = format_count};
+const struct config_value_type node_count_type = {
+    .takes = "a number from 0 to 16384", .parse = parse_node_count, .format = format_count};
 const struct config_value_type labels_type = {.takes =
                                                   "up to 16 of KEY=VALUE in 255 bytes, with commas between",
                                               .parse = parse_labels,

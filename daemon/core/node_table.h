@@ -24,6 +24,7 @@ struct known_node {
     uint32_t state_version;              /* as of its latest link; 0 for this node itself */
     uint64_t boot;                       /* likewise */
     bool reads_rosters;                  /* likewise */
+    bool relays;                         /* likewise */
     struct link_quality quality;         /* of its links to this node */
     bool is_blocked;                     /* as its latest heartbeat said, so that outage is counted */
     bool has_bad_links;                  /* as it says in its heartbeats */

@@ -45,12 +45,13 @@ struct daemon_server {
     struct client_listener client_listener, admin_listener;
     bool has_client_listener, has_admin_listener;
     struct client_connections connections;
-    struct disk *disk;           /* NULL on a daemon that can never be a voter */
-    struct peer_links *links;    /* NULL until there can be a peer, since setting up TLS takes 2 MiB */
-    struct prober *prober;       /* NULL until the first probe */
-    struct gpu_watch *gpu_watch; /* NULL unless watch_gpus is set */
-    struct http_server *http;    /* NULL unless metrics_listen is set */
-    struct node *node;           /* the core */
+    struct disk *disk;        /* NULL on a daemon that can never be a voter */
+    struct peer_links *links; /* NULL until there can be a peer, since setting up TLS takes 2 MiB */
+    struct links_listener relay_listener; /* of the links between relays and their leaves */
+    struct prober *prober;                /* NULL until the first probe */
+    struct gpu_watch *gpu_watch;          /* NULL unless watch_gpus is set */
+    struct http_server *http;             /* NULL unless metrics_listen is set */
+    struct node *node;                    /* the core */
 };
 
 /* What the core asks of the system. */
@@ -134,6 +135,45 @@ static void on_link_closed(void *context, void *peer)
     node_link_closed(server->node, peer);
 }
 
+/* The tree of votes. Its orders come over a link, so the links exist. */
+
+static void *on_relay_link_opened(void *context, struct peer_link *link, const char *dialled,
+                                  const char *own_host, const char *peer_address)
+{
+    struct daemon_server *server = context;
+    return relays_link_opened(node_relays(server->node), link, dialled);
+}
+
+static void on_relay_link_message(void *context, void *link, const Rg__PeerMessage *message)
+{
+    struct daemon_server *server = context;
+    relays_link_received(node_relays(server->node), link, message);
+}
+
+static void on_relay_link_closed(void *context, void *link)
+{
+    struct daemon_server *server = context;
+    relays_link_closed(node_relays(server->node), link);
+}
+
+static bool listen_as_relay(void *context, const char *own_host, char address[ADDRESS_BYTES_MAX + 1])
+{
+    struct daemon_server *server = context;
+    return links_listen_as_relay(server->links, &server->relay_listener, own_host, address);
+}
+
+static void stop_listening_as_relay(void *context)
+{
+    struct daemon_server *server = context;
+    links_stop_listening_as_relay(server->links);
+}
+
+static void dial_relay(void *context, const char *address)
+{
+    struct daemon_server *server = context;
+    links_dial_relay(server->links, &server->relay_listener, address);
+}
+
 static struct agent_settings agent_settings_of(const struct daemon_server *server)
 {
     const struct config *config = server->config;
@@ -147,6 +187,7 @@ static struct agent_settings agent_settings_of(const struct daemon_server *serve
         .labels = config->labels,
         .quarantine_after = config->quarantine_after,
         .quarantine_window_ms = config->quarantine_window_ms,
+        .relay_from = config->relay_from,
         .in_effect = server->in_effect,
     };
 }
@@ -167,6 +208,12 @@ static bool open_links(struct daemon_server *server, char *error)
         .opened = on_link_opened,
         .received = on_link_message,
         .closed = on_link_closed,
+    };
+    server->relay_listener = (struct links_listener){
+        .context = server,
+        .opened = on_relay_link_opened,
+        .received = on_relay_link_message,
+        .closed = on_relay_link_closed,
     };
     server->links = links_open(&server->loop, &settings, listener, error);
     return server->links != NULL;
@@ -411,6 +458,9 @@ static bool open_core(struct daemon_server *server, const struct config *config,
         .close = close_link,
         .read_counters = read_link_counters,
         .probe = probe,
+        .listen_as_relay = listen_as_relay,
+        .stop_listening_as_relay = stop_listening_as_relay,
+        .dial_relay = dial_relay,
         .event = on_event,
         .notice = on_notice,
         .halt = halt,

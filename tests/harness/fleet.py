@@ -41,6 +41,13 @@ class Fleet:
     def coordinator(self):
         return self.voters[self.do("look")["coordinator"]]
 
+    def plant(self):
+        """Until the votes go through relays."""
+        return self.do("plant")
+
+    def weigh_vote(self):
+        return self.do("weigh", self.coordinator().pid)
+
     def fail_over(self):
         """Kills the coordinator, and starts it again once another has released a vote."""
         index = self.do("look")["coordinator"]
@@ -52,6 +59,10 @@ class Fleet:
 
 
 class BareFleet(Fleet):
+    def plant(self):
+        """Every node votes directly."""
+        return self.do("vote")
+
     def start_voter(self, index):
         followers = self.ports[1:] if index == 0 else []
         log = self.lab.folder / f"{index}.records"

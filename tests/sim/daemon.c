@@ -89,6 +89,9 @@ static void send_peer(void *link, const Rg__PeerMessage *message)
         if (message->to_agent->body_case == RG__TO_AGENT__BODY_QUIESCE)
             faults_cue(CUE_QUIESCE);
     }
+    if (message->body_case == RG__PEER_MESSAGE__BODY_TO_COORDINATOR &&
+        message->to_coordinator->body_case == RG__TO_COORDINATOR__BODY_RELAY_LOST)
+        totals.lost_relays++;
     wire_send(link, &message->base);
 }
 
@@ -230,6 +233,8 @@ void daemon_start(struct sim_daemon *daemon)
         .voters = first_voters(),
         .replaces_voters = sim.setup.replace_after_ms > 0,
     };
+    if (!(sim.setup.older_daemons >> daemon->index & 1))
+        settings.agent.relay_from = sim.setup.relay_from;
     if (daemon->disk)
         snprintf(settings.listens_at, sizeof settings.listens_at, "%s", daemon_as_voter(daemon).address);
     struct node_effects effects = {
@@ -248,6 +253,9 @@ void daemon_start(struct sim_daemon *daemon)
         .close = close_end,
         .read_counters = read_counters,
         .probe = probes_start,
+        .listen_as_relay = relay_links_listen,
+        .stop_listening_as_relay = relay_links_stop_listening,
+        .dial_relay = relay_links_dial,
         .event = on_event,
         .notice = on_notice,
     };
@@ -269,6 +277,7 @@ void daemon_crash(struct sim_daemon *daemon)
     node_destroy(daemon->node);
     daemon->node = NULL;
     daemon->leads = false;
+    daemon->tree.listens = false;
     timer_stop(&daemon->disk_write);
     probes_drop(daemon);
     if (daemon->disk)

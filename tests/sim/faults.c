@@ -65,7 +65,7 @@ static const struct sim_fault_kind {
     const char *name;
     void (*start)(struct sim_fault *fault);
     enum { CLUSTER, DAEMON, PAIR, WORKER } target;
-    enum { PASSING, FATAL, PLANNED } nature;
+    enum { PASSING, FATAL, PLANNED, OF_THE_TREE } nature;
     int weight;
 } kinds[] = {
     {"a link stalls one way", fault_stall_link, PAIR, PASSING, 2},
@@ -75,6 +75,9 @@ static const struct sim_fault_kind {
     {"paths are cut at", fault_cut_paths, WORKER, FATAL, 2},
     {"a link flaps", fault_flap_link, DAEMON, FATAL, 1},
     {"a node loses packets", fault_lose_packets, DAEMON, FATAL, 1},
+    {"a link to a relay stalls", fault_stall_relay_link, CLUSTER, OF_THE_TREE, 5},
+    {"a link to a relay is reset", fault_reset_relay_link, CLUSTER, OF_THE_TREE, 3},
+    {"no leaf can reach", fault_wall_off_relay, DAEMON, OF_THE_TREE, 2},
     {"a daemon crashes", fault_restart_daemon, DAEMON, PASSING, 5},
     {"every voter crashes", fault_restart_voters, CLUSTER, PASSING, 1},
     {"a daemon pauses", fault_pause_daemon, DAEMON, PASSING, 3},
@@ -103,6 +106,8 @@ static bool is_possible(const struct sim_fault_kind *kind)
 {
     if (kind->nature == PLANNED)
         return ledger.epoch > 0 || kind->start == fault_add_newcomers;
+    if (kind->nature == OF_THE_TREE)
+        return sim.setup.relay_from > 0;
     return kind->nature == PASSING || (!fault_plan.is_gentle && ledger.epoch > 0);
 }
 
@@ -110,13 +115,16 @@ static const struct sim_fault_kind *draw_kind(void)
 {
     bool is_planned = random_between(1, 6) <= fault_plan.planned_in_six;
     bool favours_losses = sim.setup.replace_after_ms && random_one_in(6);
+    bool favours_the_tree = sim.setup.relay_from && random_one_in(4);
     for (;;) {
         uint64_t index = random_between(0, sizeof kinds / sizeof *kinds - 1);
         const struct sim_fault_kind *kind = &kinds[index];
         if (favours_losses && (kind->start == fault_wipe_voter || kind->start == fault_lose_node) &&
             is_possible(kind))
             return kind;
-        if ((kind->nature == PLANNED) != is_planned)
+        if (favours_the_tree && kind->nature != OF_THE_TREE)
+            continue;
+        if (!favours_the_tree && (kind->nature == PLANNED) != is_planned)
             continue;
         /* A kind that the seed does not use is still drawn now and then. */
         bool is_used = fault_plan.kinds >> index & 1 || random_one_in(is_planned ? 3 : 100);
@@ -137,7 +145,9 @@ static struct sim_daemon *draw_daemon(void)
     struct sim_daemon *coordinator = run_coordinator();
     if (coordinator && random_one_in(3))
         return coordinator;
-    return &sim.daemons[random_between(0, sim.setup.daemons - 1)];
+    struct sim_daemon *daemon = &sim.daemons[random_between(0, sim.setup.daemons - 1)];
+    struct sim_daemon *relay = relay_links_relay_of(daemon);
+    return relay && random_one_in(2) ? relay : daemon;
 }
 
 static void start_fault(void)
@@ -154,7 +164,7 @@ static void start_fault(void)
                            fault->worker->process.name};
     TRACE("FAULT %d, for up to %" PRIu64 " ms: %s  %s %s", fault_plan.started, fault->duration_us / MS,
           kind->name, names[kind->target], kind->target == PAIR ? fault->other->process.name : "");
-    if (kind->nature != PLANNED)
+    if (kind->nature != PLANNED && kind->nature != OF_THE_TREE)
         sim.is_calm = false;
     kind->start(fault);
     timer_within(&fault->end, fault->duration_us);

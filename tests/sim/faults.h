@@ -63,6 +63,11 @@ void fault_cut_paths(struct sim_fault *fault);
 void fault_flap_link(struct sim_fault *fault);
 void fault_lose_packets(struct sim_fault *fault);
 
+/* These give no reason to exclude anybody, however long they last. */
+void fault_stall_relay_link(struct sim_fault *fault);
+void fault_reset_relay_link(struct sim_fault *fault);
+void fault_wall_off_relay(struct sim_fault *fault);
+
 /* node_faults.c */
 
 void fault_restart_daemon(struct sim_fault *fault);

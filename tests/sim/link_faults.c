@@ -115,3 +115,62 @@ void fault_lose_packets(struct sim_fault *fault)
     fault->daemon->may_be_degraded = true;
     fault_raise_counter(fault, &fault->daemon->process.losses);
 }
+
+/* Half of these faults never heal, so that only a fallback lets the job go on. */
+static void raise_perhaps_for_good(struct sim_fault *fault, int *counter, bool is_for_good)
+{
+    if (is_for_good)
+        ++*counter;
+    else
+        fault_raise_counter(fault, counter);
+}
+
+/* The first from the fault's daemon on that has a link to a relay, or NULL. */
+static struct sim_daemon *find_leaf(const struct sim_fault *fault)
+{
+    for (int i = 0; i < sim.setup.daemons; i++) {
+        struct sim_daemon *daemon = &sim.daemons[(fault->daemon->index + i) % sim.setup.daemons];
+        if (relay_links_relay_of(daemon))
+            return daemon;
+    }
+    return NULL;
+}
+
+void fault_stall_relay_link(struct sim_fault *fault)
+{
+    enum { UPWARD = 1, DOWNWARD = 2, BOTH_WAYS = 3 };
+    struct sim_daemon *leaf = find_leaf(fault);
+    if (!leaf)
+        return;
+    struct sim_daemon *relay = relay_links_relay_of(leaf);
+    uint64_t ways = random_between(UPWARD, BOTH_WAYS);
+    bool is_for_good = random_one_in(2);
+    TRACE("between the leaf %s and the relay %s%s", leaf->process.name, relay->process.name,
+          is_for_good ? ", for good" : "");
+    if (ways & UPWARD)
+        raise_perhaps_for_good(fault, &relay->tree.cuts[leaf->index], is_for_good);
+    if (ways & DOWNWARD)
+        raise_perhaps_for_good(fault, &leaf->tree.cuts[relay->index], is_for_good);
+}
+
+void fault_reset_relay_link(struct sim_fault *fault)
+{
+    fault->duration_us = 0;
+    struct sim_daemon *leaf = find_leaf(fault);
+    if (!leaf)
+        return;
+    wire_reset(leaf->tree.uplink);
+    wire_reset(leaf->tree.uplink->other);
+}
+
+/* The daemon cannot listen, or a firewall drops all that comes to it from its relay or its leaves. */
+void fault_wall_off_relay(struct sim_fault *fault)
+{
+    bool is_for_good = random_one_in(2);
+    if (random_one_in(2)) {
+        raise_perhaps_for_good(fault, &fault->daemon->tree.cannot_listen, is_for_good);
+        return;
+    }
+    for (int i = 0; i < sim.setup.daemons; i++)
+        raise_perhaps_for_good(fault, &fault->daemon->tree.cuts[i], is_for_good);
+}

@@ -45,8 +45,8 @@ static const struct wire_end_type acceptor = {.incoming = &rg__peer_message__des
                                               .received = received,
                                               .closed = closed};
 
-static struct wire_end link_end(const struct wire_end_type *type, struct sim_daemon *own,
-                                const struct sim_daemon *other)
+struct wire_end network_link_end(const struct wire_end_type *type, struct sim_daemon *own,
+                                 const struct sim_daemon *other)
 {
     return (struct wire_end){.type = type,
                              .process = &own->process,
@@ -55,7 +55,7 @@ static struct wire_end link_end(const struct wire_end_type *type, struct sim_dae
                              .latency_us = sim.setup.latency_us};
 }
 
-static bool can_shake_hands(const struct sim_daemon *a, const struct sim_daemon *b)
+bool network_can_shake_hands(const struct sim_daemon *a, const struct sim_daemon *b)
 {
     bool both_run = a->node && b->node && !a->process.pauses && !b->process.pauses;
     bool is_cut = a->cuts[b->index] || b->cuts[a->index];
@@ -69,9 +69,9 @@ void network_redial(void *context)
     for (int i = 0; i < sim.setup.daemons; i++) {
         struct sim_daemon *voter = &sim.daemons[i];
         bool has_link = daemon->dialled[i] && daemon->dialled[i]->state != END_CLOSED;
-        if (daemon->wanted[i] && !has_link && can_shake_hands(daemon, voter))
-            daemon->dialled[i] =
-                wire_open(link_end(&dialler, daemon, voter), link_end(&acceptor, voter, daemon));
+        if (daemon->wanted[i] && !has_link && network_can_shake_hands(daemon, voter))
+            daemon->dialled[i] = wire_open(network_link_end(&dialler, daemon, voter),
+                                           network_link_end(&acceptor, voter, daemon));
     }
     timer_within(&daemon->dial, random_between(10 * MS, 100 * MS));
 }

@@ -28,6 +28,8 @@ void run_start(const struct sim_setup *setup)
           setup->daemons, setup->min_size, timeout_ms);
     if (setup->replace_after_ms)
         TRACE("voters are replaced after %" PRIu32 " ms", setup->replace_after_ms);
+    if (setup->relay_from)
+        TRACE("votes go through relays; older daemons, as bits: %#x", setup->older_daemons);
     TRACE("unit %" PRIu32 ", max_size %" PRIu32 ", layout %" PRIu64 ", commits of kind %d, %zu splits%s",
           setup->unit, setup->max_size, setup->state, setup->commits, setup->split_count,
           setup->buddies ? ", buddies" : "");

@@ -315,6 +315,93 @@ static void grow_on_the_last_node(void)
     RUN_UNTIL(ledger.epoch == 2);
 }
 
+/* In the scripts with a tree, the node of a is the relay, and those of b and c are its leaves. */
+
+/* Stops at a moment when the tree stands, a has voted, and b and c are about to. */
+static void hold_the_leaves(void)
+{
+    RUN_UNTIL(member_step(&b->member) == 1 && member_step(&c->member) == 1);
+    park(b, COMMITTING);
+    park(c, COMMITTING);
+    RUN_UNTIL(is_at(a, VOTING) && is_at(b, COMMITTING) && is_at(c, COMMITTING));
+    RUN_UNTIL(relay_links_relay_of(b->home) && relay_links_relay_of(c->home));
+    pass_ms(5);
+}
+
+static void cut_from_the_relay(struct worker *leaf)
+{
+    leaf->home->tree.cuts[a->home->index] = 1;
+    a->home->tree.cuts[leaf->home->index] = 1;
+}
+
+/* A relay that fails costs two heartbeats, or three if a tick comes early, and no view. */
+static void resume_and_require_the_step(void)
+{
+    uint64_t step = member_step(&a->member);
+    resume(b);
+    resume(c);
+    pass_ms(3 * SILENCE_MS / 10);
+    for (struct worker *worker = a; worker <= c; worker++)
+        REQUIRE(member_step(&worker->member) > step && ledger.epoch == 1,
+                "bounded delay: %s has not committed its step", worker->process.name);
+}
+
+/* One leaf votes, and the other has yet to when the relay's own member dies. */
+static void relay_votes_early(void)
+{
+    hold_the_leaves();
+    resume(b);
+    pass_ms(20);
+    worker_kill(a);
+    RUN_UNTIL(ledger.epoch == 2);
+    resume(c);
+}
+
+/* The relay falls silent before the leaves' votes reach it. */
+static void leaf_waits_for_ever(void)
+{
+    hold_the_leaves();
+    cut_from_the_relay(b);
+    cut_from_the_relay(c);
+    resume_and_require_the_step();
+}
+
+/* One leaf goes direct, and the relay, which holds the other's vote, does not hear of that. */
+static void relay_waits_for_ever(void)
+{
+    hold_the_leaves();
+    cut_from_the_relay(b);
+    resume_and_require_the_step();
+}
+
+/* A leaf's vote gets through, and its release does not. */
+static void release_not_repeated(void)
+{
+    hold_the_leaves();
+    b->home->tree.cuts[a->home->index] = 1;
+    resume_and_require_the_step();
+}
+
+/* A leaf votes and then loses the relay, which names it in the vote that it sends later. */
+static void lost_leaf_still_served(void)
+{
+    hold_the_leaves();
+    resume(b);
+    pass_ms(5);
+    cut_from_the_relay(b);
+    RUN_UNTIL(!relay_links_relay_of(b->home));
+    pass_ms(5);
+    resume_and_require_the_step();
+}
+
+/* No leaf can reach the first relay, so another takes its place. */
+static void branch_never_replanted(void)
+{
+    cut_from_the_relay(b);
+    cut_from_the_relay(c);
+    RUN_UNTIL(c->home->tree.release_count > 0);
+}
+
 static const struct scenario {
     const char *name;
     void (*script)(void);
@@ -324,6 +411,7 @@ static const struct scenario {
     bool has_room; /* for a fourth member */
     bool buddies;
     bool shares_a_node; /* a and b do */
+    bool has_a_tree;
 } scenarios[] = {
     {.name = "commit_while_fenced", .script = commit_while_fenced},
     {.name = "install_lowers_fence", .script = install_lowers_fence},
@@ -362,6 +450,12 @@ static const struct scenario {
      .buddies = true,
      .shares_a_node = true,
      .has_room = true},
+    {.name = "relay_votes_early", .script = relay_votes_early, .has_a_tree = true},
+    {.name = "leaf_waits_for_ever", .script = leaf_waits_for_ever, .has_a_tree = true},
+    {.name = "relay_waits_for_ever", .script = relay_waits_for_ever, .has_a_tree = true},
+    {.name = "release_not_repeated", .script = release_not_repeated, .has_a_tree = true},
+    {.name = "lost_leaf_still_served", .script = lost_leaf_still_served, .has_a_tree = true},
+    {.name = "branch_never_replanted", .script = branch_never_replanted, .has_a_tree = true},
 };
 
 /* The script starts with every member built and about to begin its first step. */
@@ -370,6 +464,7 @@ static void play(const struct scenario *scenario)
     run_start(
         &(struct sim_setup){.voters = VOTERS,
                             .daemons = VOTERS + 3,
+                            .relay_from = scenario->has_a_tree ? 3 : 0,
                             .founders = 3,
                             .homes = {VOTERS, scenario->shares_a_node ? VOTERS : VOTERS + 1, VOTERS + 2},
                             .min_size = scenario->cannot_shrink ? 3 : 1,

@@ -35,6 +35,18 @@ static void draw_job(struct sim_setup *setup)
     }
 }
 
+/* The founders are spread over as many nodes as there can be, so that relays have several leaves. */
+static void draw_tree(struct sim_setup *setup)
+{
+    setup->relay_from = 2;
+    setup->daemons = DAEMONS_MAX;
+    int first_home = (int)random_between(0, DAEMONS_MAX - 1);
+    for (int id = 0; id < setup->founders; id++)
+        setup->homes[id] = (first_home + id) % DAEMONS_MAX;
+    if (random_one_in(4))
+        setup->older_daemons = 1U << random_between(0, DAEMONS_MAX - 1);
+}
+
 struct sim_setup setup_draw(bool is_gentle)
 {
     static const int voters[] = {1, 3, 3, 3, 3, 5};
@@ -54,5 +66,7 @@ struct sim_setup setup_draw(bool is_gentle)
     setup.sets_steps = setup.has_non_step_rounds && setup.commits == ALL_VOTED && random_one_in(2);
     if (setup.voters > 1 && random_one_in(4))
         setup.replace_after_ms = (uint32_t)random_between(SILENCE_MS / 4, SILENCE_MS);
+    if (random_one_in(3))
+        draw_tree(&setup);
     return setup;
 }

@@ -35,6 +35,8 @@ enum sim_commits { ALL_VOTED, ALL_LOCAL, MIXED_BY_ROUND, MIXED_BY_MEMBER };
 struct sim_setup {
     int voters, daemons;       /* the voters are the first daemons */
     uint32_t replace_after_ms; /* the daemons' setting. With it, all have disks and the voters change */
+    uint32_t relay_from;       /* the daemons' setting */
+    unsigned older_daemons;    /* a bit for each that knows nothing of relays */
     int founders;
     int homes[FOUNDERS_MAX];           /* each founder's daemon */
     uint32_t min_size, max_size, unit; /* the job's options */
@@ -77,6 +79,13 @@ struct sim_daemon {
         uint64_t deadline_us;
         unsigned port; /* a new one after each crash */
     } probe;
+    struct {
+        bool listens;            /* as a relay */
+        int cannot_listen;       /* how many faults keep it from that */
+        int cuts[DAEMONS_MAX];   /* as above, but only of the links between relays and leaves */
+        struct wire_end *uplink; /* its latest link as a leaf; or NULL */
+        int release_count;       /* that have come through relays */
+    } tree;
     bool may_be_lost, may_be_unreachable, may_be_degraded; /* a fault has given the coordinator a reason */
     bool was_down_for_long; /* past silence_timeout, though perhaps not past restart_grace */
     int outages;
@@ -212,7 +221,7 @@ struct worker {
     X(admissions) X(ranks_kept) X(spares_reborn) X(syncs) X(broken_syncs) X(waits) X(failed_groups) X(finished) X(events) \
     X(unproven) X(gpu_refusals) X(rests) X(seconds) X(reservations) X(buddy_views) X(lost_copies) \
     X(unreachable) X(degraded) X(probes) \
-    X(replaceable_losses)
+    X(replaceable_losses) X(relayed_releases) X(lost_relays)
 // clang-format on
 
 struct totals {
@@ -293,6 +302,18 @@ void operator_drain(struct sim_daemon *through, const struct sim_daemon *node, b
 
 void network_dial(void *context, const struct voters *voters);
 void network_redial(void *context);
+bool network_can_shake_hands(const struct sim_daemon *a, const struct sim_daemon *b);
+struct wire_end network_link_end(const struct wire_end_type *type, struct sim_daemon *own,
+                                 const struct sim_daemon *other);
+
+/* relay_links.c: the node's effects for the tree of votes. */
+
+bool relay_links_listen(void *context, const char *own_host, char address[ADDRESS_BYTES_MAX + 1]);
+void relay_links_stop_listening(void *context);
+void relay_links_dial(void *context, const char *address);
+
+/* NULL unless it has a link to one. */
+struct sim_daemon *relay_links_relay_of(const struct sim_daemon *leaf);
 
 /* probes.c: the node's probe effect, and the members' own paths. */
 

@@ -142,7 +142,7 @@ static void arrive(void *context)
     }
 
     struct wire_packet *packet = STAILQ_FIRST(&end->inbox);
-    if (!packet || *end->blocks)
+    if (!packet || *end->blocks || (end->more_blocks && *end->more_blocks))
         return;
     if (packet->due_us <= world.now_us) {
         STAILQ_REMOVE_HEAD(&end->inbox, link);
@@ -198,6 +198,14 @@ void wire_close(struct wire_end *end)
     send_packet(end->other, PACKET_CLOSE, 0);
 }
 
+void wire_reset(struct wire_end *end)
+{
+    if (is_ending_or_ended(end))
+        return;
+    lose_after(end, world.now_us);
+    send_packet(end, PACKET_CLOSE, 0);
+}
+
 void wires_reset(const struct wire_process *a, const struct wire_process *b)
 {
     struct wire_end *end;
@@ -205,10 +213,8 @@ void wires_reset(const struct wire_process *a, const struct wire_process *b)
         const struct wire_process *own = end->process;
         const struct wire_process *other = end->other->process;
         bool is_between_them = (own == a && other == b) || (own == b && other == a);
-        if (is_between_them && !is_ending_or_ended(end)) {
-            lose_after(end, world.now_us);
-            send_packet(end, PACKET_CLOSE, 0);
-        }
+        if (is_between_them)
+            wire_reset(end);
     }
 }
 

@@ -38,10 +38,11 @@ struct wire_end {
     /* For the caller of wire_open to set. */
     const struct wire_end_type *type;
     struct wire_process *process;
-    const int *blocks;   /* nothing arrives while this is above 0 */
-    uint64_t latency_us; /* the usual time that a message takes to get here */
-    bool can_lose;       /* it is between two hosts */
-    void *handle;        /* the core's name for this connection */
+    const int *blocks;      /* nothing arrives while this is above 0 */
+    const int *more_blocks; /* likewise; may be NULL */
+    uint64_t latency_us;    /* the usual time that a message takes to get here */
+    bool can_lose;          /* it is between two hosts */
+    void *handle;           /* the core's name for this connection */
 
     struct wire_end *other;
     enum wire_end_state state;
@@ -58,6 +59,9 @@ void wire_send(struct wire_end *end, const ProtobufCMessage *message);
 
 /* Neither process hears of it during the call. This end's hears next, and the other's after what was sent. */
 void wire_close(struct wire_end *end);
+
+/* Loses whatever is on its way to this end, which then hears that the connection has ended. */
+void wire_reset(struct wire_end *end);
 
 /* Loses whatever is under way on the connections between the two. */
 void wires_reset(const struct wire_process *a, const struct wire_process *b);

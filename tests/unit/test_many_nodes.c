@@ -14,7 +14,8 @@ enum { NODES = 200, MEMBERS = 8 };
 /* The other end of a link, for which the test speaks. */
 struct remote_node {
     struct peer *peer;
-    char heard[64]; /* a letter for each message that it got: whole view, difference, fence or beat */
+    char
+        heard[64]; /* a letter for each message that it got: whole view, difference, fence, release or beat */
 };
 
 static struct remote_node remotes[NODES];
@@ -22,10 +23,10 @@ static struct remote_node *const last = &remotes[NODES - 1];
 static struct memory_disk *disk;
 static struct node *node;
 static uint64_t now_us = 1;
-static uint64_t term, group; /* as the voter has told them */
+static uint64_t term, group, branch_id; /* as the voter has told them */
 static size_t sent_bytes;
 
-/* The letter for a message, or 0 if it has none. Also notes the term and the group. */
+/* The letter for a message, or 0 if it has none. Also notes the term, the group and the latest branch. */
 static char letter_of(const Rg__PeerMessage *message)
 {
     if (message->body_case == RG__PEER_MESSAGE__BODY_BEAT) {
@@ -41,6 +42,10 @@ static char letter_of(const Rg__PeerMessage *message)
     }
     if (to_agent->body_case == RG__TO_AGENT__BODY_FENCE)
         return 'f';
+    if (to_agent->body_case == RG__TO_AGENT__BODY_RELEASE && to_agent->release->round > 0)
+        return 'r';
+    if (to_agent->body_case == RG__TO_AGENT__BODY_BRANCH)
+        branch_id = to_agent->branch->id;
     return 0;
 }
 
@@ -106,13 +111,14 @@ static struct agent_settings settings_of(const char *name)
         .restart_grace_ms = 1000,
         .kill_excluded = true,
         .stall_notice_ms = 1000,
+        .relay_from = NODES,
     };
 }
 
 static void greet(struct node *own, const struct remote_node *remote, char *name)
 {
     Rg__PeerHello *hello =
-        MESSAGE(PeerHello, peer_hello, .newest_version = PEER_PROTOCOL_VERSION, .node = name);
+        MESSAGE(PeerHello, peer_hello, .newest_version = PEER_PROTOCOL_VERSION, .node = name, .relays = true);
     node_link_received(own, remote->peer, TO_PEER(HELLO, hello, hello));
 }
 
@@ -275,6 +281,56 @@ START_TEST(a_coordinator_that_often_hears_nobody_listens_for_two_timeouts_at_mos
     ck_assert_int_eq(time_to_lose_the_last(3, 3), 20);
 }
 
+static Rg__GroupRound vote_of(uint64_t round, uint64_t calls)
+{
+    return *MESSAGE(GroupRound, group_round, .group = group, .epoch = 1, .round = round, .calls = calls);
+}
+
+/* The first node relays for the second and the third, and all but those two have voted for round 2. */
+static void await_the_relay(void)
+{
+    settle_fully();
+    Rg__GroupRound vote = vote_of(1, 0);
+    for (size_t i = 0; i < NODES; i++)
+        agent_sends(&remotes[i], TO_COORDINATOR(VOTE, vote, &vote));
+    now_us += 100000;
+    settle_fully();
+    Rg__Branch *ready =
+        MESSAGE(Branch, branch, .group = group, .epoch = 1, .id = branch_id, .address = "a:1");
+    agent_sends(&remotes[0], TO_COORDINATOR(RELAY_READY, relay_ready, ready));
+    vote = vote_of(2, 9);
+    for (size_t i = 0; i < NODES; i++)
+        if (i != 1 && i != 2)
+            agent_sends(&remotes[i], TO_COORDINATOR(VOTE, vote, &vote));
+}
+
+static void relay_vote(const struct remote_node *sender, uint64_t id, uint64_t leaves, uint64_t calls)
+{
+    Rg__GroupRound vote = vote_of(2, calls);
+    Rg__RelayedVote *relayed = MESSAGE(RelayedVote, relayed_vote, .vote = &vote, .id = id, .leaves = leaves);
+    agent_sends(sender, TO_COORDINATOR(RELAYED_VOTE, relayed_vote, relayed));
+}
+
+START_TEST(a_relayed_vote_counts_only_from_the_relay_and_for_the_leaves_that_it_names)
+{
+    await_the_relay();
+    relay_vote(&remotes[3], branch_id, 2 | 4, 9);
+    relay_vote(&remotes[0], branch_id + 1, 2 | 4, 9);
+    relay_vote(&remotes[0], branch_id, 2, 9);
+    ck_assert_str_eq(last->heard, "wr");
+    relay_vote(&remotes[0], branch_id, 2 | 4, 9);
+    ck_assert_str_eq(last->heard, "wrr");
+    ck_assert_str_eq(remotes[0].heard, "wrr");
+    ck_assert_str_eq(remotes[1].heard, "wr");
+}
+
+START_TEST(a_relayed_vote_with_other_collectives_is_not_released)
+{
+    await_the_relay();
+    relay_vote(&remotes[0], branch_id, 2 | 4, 8);
+    ck_assert_str_eq(last->heard, "wrf");
+}
+
 static void beat_nine_times(struct node *plain)
 {
     for (int i = 0; i < 9; i++) {
@@ -327,4 +383,6 @@ RUN_TESTS(join_all_founders, destroy_node, a_silent_node_is_lost_at_the_timeout,
           a_report_of_any_size_comes_out_of_the_scratch_whole,
           a_plain_node_beats_less_to_the_other_voters_while_it_has_a_coordinator,
           a_large_view_goes_out_in_shares_and_only_beats_overtake_it, what_waits_for_a_link_ends_with_it,
-          a_full_backlog_is_sent_at_once, an_attachment_gets_only_as_much_of_the_view_as_it_lacks)
+          a_relayed_vote_counts_only_from_the_relay_and_for_the_leaves_that_it_names,
+          a_relayed_vote_with_other_collectives_is_not_released, a_full_backlog_is_sent_at_once,
+          an_attachment_gets_only_as_much_of_the_view_as_it_lacks)

@@ -121,6 +121,19 @@ void agent_attach(struct agent *agent, uint64_t term, struct moment now)
         repeat_group(agent, group);
 }
 
+bool agent_has_view(const struct agent *agent, uint64_t group, uint32_t epoch)
+{
+    return local_group_find_in_epoch(agent, group, epoch) != NULL;
+}
+
+void agent_repeat_vote(struct agent *agent, uint64_t group, uint32_t epoch, struct moment now)
+{
+    agent->now = now;
+    struct local_group *found = local_group_find_in_epoch(agent, group, epoch);
+    if (found)
+        votes_repeat(agent, found);
+}
+
 /* Messages from the coordinator. Those that name an epoch count only while that epoch's view is installed. */
 
 static void receive_fence(const struct agent *agent, const Rg__GroupEpoch *fence)

@@ -28,6 +28,7 @@ struct agent_settings {
     const char *labels;            /* this node's, as proto/labels.h writes them; may be NULL */
     uint32_t quarantine_after;     /* so many failures of a node quarantine it; 0: none do */
     uint32_t quarantine_window_ms; /* within this time */
+    uint32_t relay_from;           /* a group of so many nodes votes through relays; 0: none does */
     const Rg__DaemonSettings *in_effect; /* all of the daemon's, for a client that asks; may be NULL */
 };
 
@@ -111,6 +112,10 @@ const char *agent_host(const struct agent *agent);
 
 /* The message may be stale or malformed, and is then ignored. */
 void agent_from_coordinator(struct agent *agent, const Rg__ToAgent *message, struct moment now);
+
+/* For the tree of votes. The second does nothing unless the first is true. */
+bool agent_has_view(const struct agent *agent, uint64_t group, uint32_t epoch);
+void agent_repeat_vote(struct agent *agent, uint64_t group, uint32_t epoch, struct moment now);
 
 /* Events from the GPUs. Each names a GPU by its PCI address, and returns whether the
  * agent learnt anything. */

@@ -9,6 +9,7 @@
 #include "daemon/core/coordinator/model/effects.h"
 #include "daemon/core/coordinator/queries/queries.h"
 #include "daemon/core/coordinator/recovery/recovery.h"
+#include "daemon/core/coordinator/voting/tree.h"
 #include "daemon/core/coordinator/voting/votes.h"
 #include "daemon/core/coordinator/whole_view.h"
 #include "daemon/core/difference.h"
@@ -119,6 +120,7 @@ void attach_receive(struct coordinator *coordinator, const char *node, const Rg_
             continue;
         if (!agent_knows_group(attach, group->id))
             whole_view_send(coordinator, group, group_node);
+        vote_tree_note_attachment(group_node);
         voting_repeat(coordinator, group, group_node);
         group_quiesce_repeat(coordinator, group, group_node);
         recovery_repeat(coordinator, group, group_node);

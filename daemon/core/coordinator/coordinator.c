@@ -21,6 +21,7 @@
 #include "daemon/core/coordinator/queries/voter_replacement.h"
 #include "daemon/core/coordinator/recovery/rendezvous.h"
 #include "daemon/core/coordinator/reports.h"
+#include "daemon/core/coordinator/voting/tree.h"
 #include "daemon/core/coordinator/voting/votes.h"
 #include "proto/validation.h"
 
@@ -98,6 +99,23 @@ static bool find_sender(const struct coordinator *coordinator, uint64_t group_id
     return sender->node != NULL;
 }
 
+static void receive_relayed_vote(struct coordinator *coordinator, const char *node,
+                                 const Rg__RelayedVote *relayed)
+{
+    struct view_sender from;
+    if (relayed->vote && find_sender(coordinator, relayed->vote->group, relayed->vote->epoch, node, &from))
+        voting_receive_relayed(coordinator, from.group, from.node, relayed);
+}
+
+static void receive_relay_lost(struct coordinator *coordinator, const char *node, const Rg__Branch *lost)
+{
+    struct view_sender from;
+    if (!find_sender(coordinator, lost->group, lost->epoch, node, &from))
+        return;
+    vote_tree_receive_lost(from.node, lost);
+    voting_repeat(coordinator, from.group, from.node);
+}
+
 void coordinator_receive(struct coordinator *coordinator, const char *node, const Rg__ToCoordinator *message,
                          struct moment now)
 {
@@ -111,6 +129,16 @@ void coordinator_receive(struct coordinator *coordinator, const char *node, cons
     case RG__TO_COORDINATOR__BODY_VOTE:
         if (find_sender(coordinator, message->vote->group, message->vote->epoch, node, &from))
             voting_receive(coordinator, from.group, from.node, message->vote);
+        break;
+    case RG__TO_COORDINATOR__BODY_RELAYED_VOTE:
+        receive_relayed_vote(coordinator, node, message->relayed_vote);
+        break;
+    case RG__TO_COORDINATOR__BODY_RELAY_READY:
+        if (find_sender(coordinator, message->relay_ready->group, message->relay_ready->epoch, node, &from))
+            vote_tree_receive_ready(coordinator, from.group, from.node, message->relay_ready);
+        break;
+    case RG__TO_COORDINATOR__BODY_RELAY_LOST:
+        receive_relay_lost(coordinator, node, message->relay_lost);
         break;
     case RG__TO_COORDINATOR__BODY_POSITIONS:
         if (find_sender(coordinator, message->positions->group, message->positions->epoch, node, &from))

@@ -15,6 +15,7 @@
 #include "daemon/core/coordinator/recovery/recovery.h"
 #include "daemon/core/coordinator/recovery/rendezvous.h"
 #include "daemon/core/coordinator/recovery/timing.h"
+#include "daemon/core/coordinator/voting/tree.h"
 #include "daemon/core/coordinator/whole_view.h"
 
 static void destroy(struct group_state *group)
@@ -94,6 +95,8 @@ void groups_tick(struct coordinator *coordinator, struct group_state *group, boo
     if (!was_out_of_touch)
         degraded_tick(coordinator, group);
     groups_reconsider(coordinator, group);
+    if (!was_out_of_touch)
+        vote_tree_tick(coordinator, group);
 }
 
 void groups_free(struct coordinator *coordinator)

@@ -3,14 +3,16 @@
 #include <stdlib.h>
 
 #include "daemon/core/coordinator/model/effects.h"
+#include "daemon/core/coordinator/voting/tree.h"
 #include "daemon/core/roster.h"
 
+/* A group also counts as large if relay_from says so. */
 enum { ROSTER_NODES_MIN = 64 };
 
 static bool takes_a_roster(const struct coordinator *coordinator, const struct group_state *group,
                            const struct group_node *node)
 {
-    if (group->node_count < ROSTER_NODES_MIN)
+    if (group->node_count < ROSTER_NODES_MIN && !vote_tree_is_wanted(coordinator, group))
         return false;
     const struct known_node *known = node_table_find(coordinator->inputs.known_nodes, node->name);
     return known && known->reads_rosters;

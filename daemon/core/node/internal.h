@@ -2,6 +2,7 @@
  *
  *     node.c          the node's life, its ticks, and the loop of node_settle
  *     routing.c       which coordinator the agent is attached to, and the messages between the two
+ *     relaying.c      joins the tree of votes to the agent
  *     replication.c   joins the consensus to the state and the coordinator
  *     peers.c         the protocol of one link to another daemon
  *     link_review.c   which links are bad, and whether the coordinator should be elsewhere
@@ -50,6 +51,9 @@ struct node {
     struct queue loopback; /* between the agent and this node's own coordinator; node_settle empties it */
     struct view_fanout fanout;
     Rg__OwnMembers *own_members; /* until the roster that follows them; or NULL */
+
+    /* relaying.c */
+    struct relays *relays;
 
     /* replication.c */
     struct consensus *consensus;     /* NULL on a daemon that can never be a voter */

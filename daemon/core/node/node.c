@@ -6,6 +6,7 @@
 #include "daemon/core/node/dialling.h"
 #include "daemon/core/node/link_review.h"
 #include "daemon/core/node/peers.h"
+#include "daemon/core/node/relaying.h"
 #include "daemon/core/node/replication.h"
 #include "daemon/core/node/routing.h"
 
@@ -50,12 +51,14 @@ struct node *node_create(const struct node_settings *settings, struct node_effec
     agent_effects.random = node_fill_random;
     agent_effects.warn = node_warn;
     node->agent = agent_create(settings->agent, agent_effects);
+    node->relays = relaying_create(node);
     return node;
 }
 
 void node_destroy(struct node *node)
 {
     assert(LIST_EMPTY(&node->peers));
+    relays_destroy(node->relays);
     agent_destroy(node->agent);
     coordinator_destroy(node->coordinator);
     if (node->consensus)
@@ -71,6 +74,11 @@ void node_destroy(struct node *node)
 struct agent *node_agent(struct node *node)
 {
     return node->agent;
+}
+
+struct relays *node_relays(struct node *node)
+{
+    return node->relays;
 }
 
 void node_configure(struct node *node, struct agent_settings settings)
@@ -128,6 +136,7 @@ static void tick(struct node *node, struct moment now)
     node->ticked_us = now.us;
     peers_tick(node, was_paused, now.us);
     link_review_tick(node, now.us);
+    relaying_tick(node, was_paused, now.us);
     agent_tick(node->agent, was_paused, now);
     if (node->coordinator)
         coordinator_tick(node->coordinator, was_paused, now);

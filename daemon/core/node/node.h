@@ -10,6 +10,7 @@
 #include "daemon/consensus/consensus.h"
 #include "daemon/core/agent/agent.h"
 #include "daemon/core/link_quality.h"
+#include "daemon/core/relay/relays.h"
 
 /* While a node that is no voter has a coordinator, it sends the other voters one heartbeat in this many. */
 enum { STANDBY_HEARTBEATS = 3 };
@@ -39,6 +40,11 @@ struct node_effects {
     /* Takes connections at own_host for a while, and tries one to each target for up to timeout_ms.
      * node_probed follows, unless too many probes are under way. */
     void (*probe)(void *context, const char *own_host, const Rg__Probe *order, uint32_t timeout_ms);
+    /* For the tree of votes, as in struct relay_effects. Their links share send, close and read_counters.
+     * None is called while relay_from is 0. */
+    bool (*listen_as_relay)(void *context, const char *own_host, char address[ADDRESS_BYTES_MAX + 1]);
+    void (*stop_listening_as_relay)(void *context);
+    void (*dial_relay)(void *context, const char *address);
     /* Each new event of the groups' history, on the coordinator only. */
     void (*event)(void *context, const Rg__Event *event);
     /* A line for the daemon's log. */
@@ -63,7 +69,10 @@ void node_destroy(struct node *node);
 /* For the events of clients and of GPUs. */
 struct agent *node_agent(struct node *node);
 
-/* The node's name and silence_timeout must stay as they are. */
+/* For the events of the links between relays and their leaves. */
+struct relays *node_relays(struct node *node);
+
+/* The node's name, silence_timeout and relay_from must stay as they are. */
 void node_configure(struct node *node, struct agent_settings settings);
 
 /* Whether the node is in touch with a coordinator. A coordinator without a quorum resigns. */

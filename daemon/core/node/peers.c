@@ -276,6 +276,7 @@ struct peer *node_link_opened(struct node *node, void *link, const char *dialled
                                    .newest_version = PEER_PROTOCOL_VERSION, .node = (char *)node_name(node),
                                    .boot = node->boot, .state_version = STATE_VERSION);
     hello->reads_rosters = true;
+    hello->relays = node->settings.agent.relay_from > 0;
     hello->listens_at = node->settings.listens_at;
     hello->labels = node->self->labels;
     peer_send(node, peer, TO_PEER(HELLO, hello, hello));
@@ -318,6 +319,7 @@ static void open_accepted_link(struct node *node, struct peer *peer, const Rg__P
     known_node->unlinked_us = 0;
     known_node->state_version = hello->state_version ? hello->state_version : 1;
     known_node->reads_rosters = hello->reads_rosters;
+    known_node->relays = hello->relays;
     memcpy(known_node->address, peer->address, sizeof known_node->address);
     known_node_set_labels(known_node, hello->labels);
     if (hello->listens_at)

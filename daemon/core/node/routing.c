@@ -33,10 +33,18 @@ void routing_hear_term(struct node *node, struct peer *peer, uint64_t term, uint
         node->attachment.peer = peer;
     }
     queue_clear(&node->loopback); /* what is in it belongs to the attachment that has ended */
+    relays_forget_orders(node->relays);
     agent_attach(node->agent, term, node_now(node));
 }
 
 void routing_send_to_coordinator(void *context, const Rg__ToCoordinator *message)
+{
+    struct node *node = context;
+    if (!relays_divert(node->relays, message))
+        routing_send_directly(node, message);
+}
+
+void routing_send_directly(void *context, const Rg__ToCoordinator *message)
 {
     struct node *node = context;
     if (node->attachment.term == 0)
@@ -114,6 +122,14 @@ void routing_deliver_to_agent(struct node *node, const struct peer *peer, const 
         break;
     case RG__TO_AGENT__BODY_ROSTER:
         receive_roster(node, message->roster);
+        break;
+    case RG__TO_AGENT__BODY_BRANCH:
+        if (node->settings.agent.relay_from > 0)
+            relays_receive_order(node->relays, message->branch);
+        break;
+    case RG__TO_AGENT__BODY_RELEASE:
+        relays_see_release(node->relays, message->release);
+        agent_from_coordinator(node->agent, message, node_now(node));
         break;
     default:
         agent_from_coordinator(node->agent, message, node_now(node));

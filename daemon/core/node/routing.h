@@ -15,6 +15,9 @@ void routing_hear_term(struct node *node, struct peer *peer, uint64_t term, uint
 void routing_send_to_coordinator(void *context, const Rg__ToCoordinator *message);
 void routing_send_to_agent(void *context, const char *name, const Rg__ToAgent *message);
 
+/* As routing_send_to_coordinator, but never through a relay. */
+void routing_send_directly(void *context, const Rg__ToCoordinator *message);
+
 /* A message has come from the agent of this node or of another. */
 void routing_deliver_to_coordinator(struct node *node, struct known_node *sender,
                                     const Rg__ToCoordinator *message);

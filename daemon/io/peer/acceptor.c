@@ -16,6 +16,7 @@ enum { RETRY_MS = 100, FAILURE_QUIET_MS = 60000, ACCEPTS_PER_TURN_MAX = 32, UNAU
 /* One listening socket. */
 struct acceptor_port {
     struct link_set *set;
+    const struct links_listener *listener;
     int fd;
     uv_poll_t poll;
     uv_timer_t retry;        /* runs while accepting fails for want of descriptors or memory */
@@ -63,7 +64,7 @@ static void on_readable(uv_poll_t *poll, int status, int events)
         }
         if (port->set->unauthenticated_count >= port->unauthenticated_max)
             link_set_shed_unauthenticated(port->set);
-        link_start(port->set, fd, (struct sockaddr *)&peer, NULL);
+        link_start(port->set, port->listener, fd, (struct sockaddr *)&peer, NULL);
     }
 }
 
@@ -90,6 +91,7 @@ static int open_port(struct peer_acceptor *acceptor, struct link_set *set, const
         return cause;
     }
     port->set = set;
+    port->listener = acceptor->listener;
     port->fd = fd;
     port->unauthenticated_max = unauthenticated_max();
     uv_timer_init(set->loop, &port->retry);
@@ -128,6 +130,7 @@ static const char *open_ports(struct peer_acceptor *acceptor, struct link_set *s
 bool acceptor_open(struct peer_acceptor *acceptor, struct link_set *set, const char *address,
                    char error[TEXT_BYTES_MAX])
 {
+    acceptor->listener = &set->listener;
     struct addrinfo *found;
     const char *fault = address_resolve(address, &found);
     if (!fault) {
@@ -137,6 +140,28 @@ bool acceptor_open(struct peer_acceptor *acceptor, struct link_set *set, const c
     if (fault)
         snprintf(error, TEXT_BYTES_MAX, "cannot listen on %s: %s", address, fault);
     return !fault;
+}
+
+bool acceptor_open_any_port(struct peer_acceptor *acceptor, struct link_set *set,
+                            const struct links_listener *listener, const char *host,
+                            struct address_text *bound)
+{
+    struct addrinfo *address = address_parse_numeric(host, "0");
+    if (!address)
+        return false;
+    acceptor->listener = listener;
+    int failure = open_port(acceptor, set, address);
+    freeaddrinfo(address);
+    if (failure)
+        return false;
+
+    struct sockaddr_storage own = {0};
+    if (getsockname(acceptor->ports[0]->fd, (struct sockaddr *)&own, &(socklen_t){sizeof own}) != 0) {
+        acceptor_close(acceptor);
+        return false;
+    }
+    *bound = address_describe((struct sockaddr *)&own);
+    return true;
 }
 
 static void on_handle_closed(uv_handle_t *handle)

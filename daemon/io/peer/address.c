@@ -25,6 +25,13 @@ const char *address_resolve(const char *text, struct addrinfo **found)
     return failure ? gai_strerror(failure) : NULL;
 }
 
+struct addrinfo *address_parse_numeric(const char *host, const char *port)
+{
+    struct addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+    struct addrinfo *found = NULL;
+    return getaddrinfo(host, port, &hints, &found) == 0 ? found : NULL;
+}
+
 /* Turns ::ffff:a.b.c.d into a.b.c.d, and returns any other address as it is. */
 static const struct sockaddr *unmapped(const struct sockaddr *address, struct sockaddr_in *scratch)
 {

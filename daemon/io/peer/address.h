@@ -24,6 +24,9 @@ bool host_and_port_parse(const char *text, struct host_and_port *parts);
 /* Resolves HOST:PORT, which may block. Returns what went wrong, or NULL with a list for freeaddrinfo. */
 const char *address_resolve(const char *text, struct addrinfo **found);
 
+/* Never asks a name server, so it never blocks. Returns a list for freeaddrinfo, or NULL. */
+struct addrinfo *address_parse_numeric(const char *host, const char *port);
+
 struct address_text address_describe(const struct sockaddr *address);
 
 /* A non-blocking socket for this address, or -1 with errno set. */

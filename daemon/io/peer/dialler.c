@@ -115,7 +115,7 @@ static bool start_link(struct peer_dialler *dialler)
             close(fd);
         return false;
     }
-    dialler->link = link_start(dialler->set, fd, address->ai_addr, &dialler->origin);
+    dialler->link = link_start(dialler->set, &dialler->set->listener, fd, address->ai_addr, &dialler->origin);
     if (!dialler->link)
         note_fault(dialler, fault_of(FAULT_BROKEN, "out of memory"));
     return dialler->link != NULL;

@@ -53,6 +53,7 @@ static const state_set link_transitions[] = {
 
 struct peer_link {
     struct link_set *set;
+    const struct links_listener *listener;
     enum link_state state;
     TAILQ_ENTRY(peer_link) entry;     /* in the set's list for that state */
     const struct link_origin *origin; /* NULL if it was accepted, or has been disowned */
@@ -204,7 +205,7 @@ void link_disown(struct peer_link *link)
 
 static void deliver_messages(struct peer_link *link)
 {
-    const struct links_listener *listener = &link->set->listener;
+    const struct links_listener *listener = link->listener;
     struct scratch scratch;
     scratch_init(&scratch);
     while (!has_ended(link)) {
@@ -246,7 +247,7 @@ static void decrypt(struct peer_link *link)
 
 static void open_link(struct peer_link *link)
 {
-    const struct links_listener *listener = &link->set->listener;
+    const struct links_listener *listener = link->listener;
     struct sockaddr_storage own = {0};
     getsockname(link->fd, (struct sockaddr *)&own, &(socklen_t){sizeof own});
     uv_timer_stop(&link->deadline);
@@ -254,7 +255,8 @@ static void open_link(struct peer_link *link)
     const char *dialled = NULL;
     if (link->origin) {
         dialled = link->origin->voter;
-        link->origin->opened(link->origin->context);
+        if (link->origin->opened)
+            link->origin->opened(link->origin->context);
     }
     struct address_text own_address = address_describe((struct sockaddr *)&own);
     link->owner = listener->opened(listener->context, link, dialled, own_address.host, link->peer.with_port);
@@ -367,14 +369,15 @@ static void set_socket_options(int fd)
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){KEEPALIVE_INTERVAL_S}, sizeof(int));
 }
 
-struct peer_link *link_start(struct link_set *set, int fd, const struct sockaddr *peer,
-                             const struct link_origin *origin)
+struct peer_link *link_start(struct link_set *set, const struct links_listener *listener, int fd,
+                             const struct sockaddr *peer, const struct link_origin *origin)
 {
     bool is_dialled = origin != NULL;
     size_t key = is_dialled ? origin->key : 0;
     struct peer_link *link = allocate(1, sizeof *link);
     *link = (struct peer_link){
         .set = set,
+        .listener = listener,
         .state = is_dialled ? LINK_CONNECTING : LINK_SERVER_HANDSHAKE,
         .origin = origin,
         .fd = fd,
@@ -447,7 +450,7 @@ bool link_set_close_ended(struct link_set *set)
         if (link->origin)
             link->origin->ended(link->origin->context, &link->fault);
         if (link->state == LINK_CLOSED) {
-            set->listener.closed(set->listener.context, link->owner);
+            link->listener->closed(link->listener->context, link->owner);
             has_told_listener = true;
         }
     }

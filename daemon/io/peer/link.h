@@ -14,7 +14,7 @@ TAILQ_HEAD(link_list, peer_link);
 struct link_set {
     uv_loop_t *loop;
     struct tls tls;
-    struct links_listener listener;
+    struct links_listener listener; /* of the links to and from voters */
     uint32_t handshake_timeout_ms;
     struct link_fault_log faults;
     /* Each link is in one of these lists, according to its state. */
@@ -26,10 +26,10 @@ struct link_set {
 
 /* Who dialled a link. Neither call comes once link_disown has been called. */
 struct link_origin {
-    const char *voter; /* the name of the one that is dialled */
+    const char *voter; /* the name of the one that is dialled, or the address of a relay */
     size_t key;        /* the index of the key to offer */
     void *context;
-    void (*opened)(void *context);
+    void (*opened)(void *context);                                /* may be NULL */
     void (*ended)(void *context, const struct link_fault *fault); /* only from link_set_close_ended */
 };
 
@@ -43,9 +43,9 @@ bool link_set_close_ended(struct link_set *set);
 void link_set_close_all(struct link_set *set);
 
 /* Takes over the socket, which is an accepted one if origin is NULL, and otherwise is connecting. Returns
- * NULL if memory is short. */
-struct peer_link *link_start(struct link_set *set, int fd, const struct sockaddr *peer,
-                             const struct link_origin *origin);
+ * NULL if memory is short. The listener must outlive the link. */
+struct peer_link *link_start(struct link_set *set, const struct links_listener *listener, int fd,
+                             const struct sockaddr *peer, const struct link_origin *origin);
 
 /* Ends a dialled link whose origin is going away. */
 void link_disown(struct peer_link *link);

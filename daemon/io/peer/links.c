@@ -1,16 +1,20 @@
-/* Ties together the daemon's acceptor, a dialler for each voter, and the set of links that they make. */
+/* Ties together the daemon's acceptors, a dialler for each voter, and the set of links that they make. */
 #include "daemon/io/peer/links.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/core/base.h"
 #include "daemon/io/peer/acceptor.h"
 #include "daemon/io/peer/dialler.h"
+#include "daemon/io/peer/relay_dialler.h"
 
 struct peer_links {
     struct link_set set;
     struct peer_acceptor acceptor;
+    struct peer_acceptor relay_acceptor; /* open only while this node is a relay */
+    struct address_text relay_address;   /* of that one */
     struct peer_dialler *diallers[VOTERS_MAX];
     size_t dialler_count;
     uint32_t retry_ms_max;
@@ -76,6 +80,27 @@ void links_dial(struct peer_links *links, const struct voters *voters)
     }
 }
 
+bool links_listen_as_relay(struct peer_links *links, const struct links_listener *listener,
+                           const char *own_host, char address[ADDRESS_BYTES_MAX + 1])
+{
+    if (links->relay_acceptor.count == 0 &&
+        !acceptor_open_any_port(&links->relay_acceptor, &links->set, listener, own_host,
+                                &links->relay_address))
+        return false;
+    snprintf(address, ADDRESS_BYTES_MAX + 1, "%s", links->relay_address.with_port);
+    return true;
+}
+
+void links_stop_listening_as_relay(struct peer_links *links)
+{
+    acceptor_close(&links->relay_acceptor);
+}
+
+void links_dial_relay(struct peer_links *links, const struct links_listener *listener, const char *address)
+{
+    relay_dial(&links->set, listener, address);
+}
+
 bool links_close_ended(struct peer_links *links)
 {
     return link_set_close_ended(&links->set);
@@ -86,6 +111,7 @@ void links_close(struct peer_links *links)
     links->is_closing = true; /* the listener hears of each link's end, and may answer with links_dial */
     stop_other_diallers(links, &(struct voters){0});
     acceptor_close(&links->acceptor);
+    acceptor_close(&links->relay_acceptor);
     link_set_close_all(&links->set);
     tls_free(&links->set.tls);
     free(links);

@@ -23,8 +23,9 @@ struct links_settings {
 /* None of these is called from within link_send, link_close or links_dial. */
 struct links_listener {
     void *context;
-    /* A handshake has succeeded. dialled is the voter's name, or NULL for an accepted link. own_host is this
-     * end's numeric address, and peer_address the other end's as HOST:PORT. Returns the link's owner. */
+    /* A handshake has succeeded. dialled is the voter's name or the relay's address, or NULL for an accepted
+     * link. own_host is this end's numeric address, and peer_address the other end's as HOST:PORT. Returns
+     * the link's owner. */
     void *(*opened)(void *context, struct peer_link *link, const char *dialled, const char *own_host,
                     const char *peer_address);
     void (*received)(void *context, void *owner, const Rg__PeerMessage *message);
@@ -40,6 +41,13 @@ bool links_reload_keys(struct peer_links *links, const char *key_file, char erro
 
 /* Keeps one link to each of these, dialling again whenever it ends, and drops those to any others. */
 void links_dial(struct peer_links *links, const struct voters *voters);
+
+/* The links between relays and their leaves are as any others, but go to a listener of their own, which must
+ * outlive them. struct relay_effects says what these do. */
+bool links_listen_as_relay(struct peer_links *links, const struct links_listener *listener,
+                           const char *own_host, char address[ADDRESS_BYTES_MAX + 1]);
+void links_stop_listening_as_relay(struct peer_links *links);
+void links_dial_relay(struct peer_links *links, const struct links_listener *listener, const char *address);
 
 /* Does nothing on a link that has ended, and ends one whose unsent bytes pass their bound. */
 void link_send(struct peer_link *link, const Rg__PeerMessage *message);

@@ -48,19 +48,11 @@ struct prober *prober_open(uv_loop_t *loop, prober_callback *answered, void *con
     return prober;
 }
 
-/* Never asks a name server, so it never blocks. The caller frees the result, which may be NULL. */
-static struct addrinfo *parse_address(const char *host, const char *port)
-{
-    struct addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-    struct addrinfo *found = NULL;
-    return getaddrinfo(host, port, &hints, &found) == 0 ? found : NULL;
-}
-
 /* ---- Taking connections ---- */
 
 static void open_listener(struct prober *prober, const char *own_host)
 {
-    struct addrinfo *address = parse_address(own_host, "0");
+    struct addrinfo *address = address_parse_numeric(own_host, "0");
     if (!address)
         return;
     int fd = address_socket(address);
@@ -118,7 +110,7 @@ static void start_connection(struct probe_order *order, uint32_t target, const c
     order->sockets[target] = (struct pollfd){.fd = -1, .events = POLLOUT};
     struct host_and_port parts;
     struct addrinfo *address =
-        host_and_port_parse(text, &parts) ? parse_address(parts.host, parts.port) : NULL;
+        host_and_port_parse(text, &parts) ? address_parse_numeric(parts.host, parts.port) : NULL;
     if (!address)
         return;
     int fd = address_socket(address);

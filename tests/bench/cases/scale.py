@@ -2,8 +2,14 @@
 
 The voters use TLS and Raft on disk. One process holds all stand-ins. Each speaks the real peer protocol for 8
 members, but has no member processes, so a node's own work is left out. The bare servers count the same
-messages without decoding them, and for a fault sync one record on two disks."""
+messages without decoding them, and for a fault sync one record on two disks.
 
+Votes go through the tree of relays, for which the stand-ins run the daemon's own code over real TLS links. So
+the time of a vote has the work of all relays in it, one after another on one core. The bare servers have no
+relays. For the coordinator's CPU time, the stand-ins hold their heartbeats back during a vote, since those
+cost the same with or without it. The coordinator's own timers go on, and count."""
+
+import math
 import os
 import random
 import time
@@ -32,10 +38,15 @@ def pause():
 
 def time_rounds(fleet, trials, samples):
     pause()
-    fleet.do("vote")
+    fleet.plant()
     for _ in range(trials):
         pause()
         samples["vote"].append(fleet.do("vote")["ms"])
+        pause()
+        answer = fleet.weigh_vote()
+        samples["vote cpu"].append(answer["cpu_ms"])
+        samples["vote messages"].append(answer["vote_messages"])
+    for _ in range(trials):
         pause()
         answer = fleet.do("fault", random.randrange(fleet.nodes))
         samples["fault"].append(answer["ms"])
@@ -69,6 +80,7 @@ def time_losses(fleet, trials, samples):
         time.sleep(max(1, judged - time.monotonic()))
     last = fleet.do("vote")
     for rack in random.sample(range(fleet.nodes // RACK), trials):
+        fleet.plant()
         pause()
         samples["rack"].append(fleet.do("rack", rack * RACK, RACK)["ms"])
         pause()
@@ -130,6 +142,22 @@ def rows_of_the_largest(ours, bare):
     )
 
 
+def rows_of_the_work_for_a_vote(results):
+    span = f"growth from {SIZES[0]} to {SIZES[-1]:,} nodes"
+    small, large = results[SIZES[0]], results[SIZES[-1]]
+    for kind, title, unit in (
+        ("vote cpu", "Coordinator's CPU time for one vote", "ms"),
+        ("vote messages", "Coordinator's messages for one vote", "messages"),
+    ):
+        for nodes, (ours, bare) in results.items():
+            yield Row(
+                "scale", f"{title}, {nodes:,} nodes", unit, ours[kind], BARE, bare[kind], note=STAND_INS
+            )
+        ours, bare = (growth(small[side][kind], large[side][kind]) for side in (0, 1))
+        limit = math.sqrt(SIZES[-1] / SIZES[0])
+        yield Row("scale", f"{title}, {span}", "times", ours, BARE, bare, limit=limit, note="the square root")
+
+
 def rows(trials: int) -> Iterator[Row]:
     results = {nodes: measure(nodes, trials) for nodes in SIZES}
     for kind, title in (("fault", "Fault to the view at every node"), ("vote", "One vote")):
@@ -141,4 +169,5 @@ def rows(trials: int) -> Iterator[Row]:
         ours, bare = (growth(small[side][kind], large[side][kind]) for side in (0, 1))
         span = f"growth from {SIZES[0]} to {SIZES[-1]:,} nodes"
         yield Row("scale", f"{title}, {span}", "times", ours, BARE, bare, limit=SIZES[-1] / SIZES[0])
+    yield from rows_of_the_work_for_a_vote(results)
     yield from rows_of_the_largest(*results[SIZES[-1]])

@@ -207,7 +207,7 @@ static void ignore(struct scale_wire *wire)
 {
 }
 
-static struct scale_wire *on_accepting(void)
+static struct scale_wire *on_accepting(struct scale_wire *port)
 {
     if (accepted_count > node_count) /* a follower also has the leader */
         errx(1, "more links than nodes");
@@ -223,13 +223,14 @@ int main(int argc, char **argv)
     log_fd = open(argv[3], O_WRONLY | O_CREAT | O_APPEND, 0600);
     if (log_fd < 0)
         err(1, "%s", argv[3]);
-    wires_init(argv[2],
-               (struct scale_wire_listener){
-                   .opened = ignore, .received = on_message, .closed = ignore, .accepting = on_accepting});
-    wires_listen(atoi(argv[4]));
+    static const struct scale_wire_listener listener = {
+        .opened = ignore, .received = on_message, .closed = ignore, .accepting = on_accepting};
+    static struct scale_wire port;
+    wires_init(argv[2]);
+    wire_listen(&port, &listener, atoi(argv[4]));
     for (int i = 5; i < argc; i++) {
         struct scale_wire *follower = &followers[follower_count++];
-        wire_dial(follower, atoi(argv[i]));
+        wire_dial(follower, &listener, atoi(argv[i]));
         while (follower->state != WIRE_OPEN)
             wires_poll(-1);
     }

@@ -12,6 +12,7 @@
 #include "proto/envelope.h"
 #include "proto/page.h"
 #include "proto/transitions.h"
+#include "tests/bench/scale/relaying.h"
 #include "tests/bench/scale/wire.h"
 
 enum {
@@ -41,6 +42,7 @@ struct fleet_uplink {
 };
 
 struct fleet_node {
+    struct fleet_relaying relaying; /* first, as relaying_init needs */
     char name[16];
     uint32_t first_id; /* of its members, whose ids are consecutive */
     enum fleet_member_state members[MEMBERS];
@@ -78,10 +80,22 @@ static void set_member_state(struct fleet_node *node, size_t member, enum fleet_
     node->members[member] = state;
 }
 
+static void send_directly(void *context, const Rg__ToCoordinator *message)
+{
+    const struct fleet_node *node = context;
+    if (!node->attachment)
+        return;
+    if (message->body_case == RG__TO_COORDINATOR__BODY_VOTE ||
+        message->body_case == RG__TO_COORDINATOR__BODY_RELAYED_VOTE)
+        fleet.vote_messages++;
+    wire_send(&node->attachment->wire,
+              &TO_PEER(TO_COORDINATOR, to_coordinator, (Rg__ToCoordinator *)message)->base);
+}
+
 static void send_to_coordinator(const struct fleet_node *node, Rg__ToCoordinator *message)
 {
-    if (node->attachment)
-        wire_send(&node->attachment->wire, &TO_PEER(TO_COORDINATOR, to_coordinator, message)->base);
+    if (!relays_divert(node->relaying.relays, message))
+        send_directly((void *)node, message);
 }
 
 /* Random to look at, so that no encoding gains from a pattern that real founders lack. */
@@ -165,7 +179,10 @@ static void send_positions(const struct fleet_node *node)
 
 static void tick(struct fleet_node *node, uint64_t now_us)
 {
+    if (node->is_lost)
+        return;
     node->ticks++;
+    relays_tick(node->relaying.relays, false, node->attachment != NULL, now_us);
     for (struct fleet_uplink *uplink = node->uplinks; uplink < node->uplinks + FLEET_VOTERS; uplink++) {
         bool is_standby = node->attachment && uplink != node->attachment;
         if (is_standby && node->ticks % STANDBY_HEARTBEATS != 0)
@@ -188,6 +205,7 @@ static void attach(struct fleet_node *node, struct fleet_uplink *uplink, uint64_
 {
     if (node->term != 0 && node->term == fleet.term)
         fleet.attached--;
+    relays_forget_orders(node->relaying.relays);
     node->term = term;
     node->attachment = term ? uplink : NULL;
     if (!term)
@@ -249,6 +267,29 @@ static void install(struct fleet_node *node, const Rg__View *view)
             set_member_state(node, i, MEMBER_GONE);
 }
 
+static bool has_view(void *context, uint64_t group_id, uint32_t epoch)
+{
+    return group_id == group && epoch == ((struct fleet_node *)context)->epoch;
+}
+
+static void repeat_vote(void *context, uint64_t group_id, uint32_t epoch)
+{
+    if (has_view(context, group_id, epoch))
+        send_vote(context);
+}
+
+static void take_release(void *context, const Rg__GroupRound *release)
+{
+    struct fleet_node *node = context;
+    if (release->round <= node->released)
+        return;
+    if (release->round > node->voted)
+        errx(1, "%s got the release of a round that it has not voted for", node->name);
+    node->released = release->round;
+    if (node->released == vote_round)
+        fleet.released++;
+}
+
 static void receive_from_coordinator(struct fleet_node *node, const Rg__ToAgent *message)
 {
     if (message->body_case == RG__TO_AGENT__BODY_VIEW) {
@@ -258,10 +299,12 @@ static void receive_from_coordinator(struct fleet_node *node, const Rg__ToAgent 
     } else if (message->body_case == RG__TO_AGENT__BODY_FENCE && message->fence->epoch == node->epoch) {
         node->is_fenced = true;
         send_report(node);
-    } else if (message->body_case == RG__TO_AGENT__BODY_RELEASE && message->release->round > node->released) {
-        node->released = message->release->round;
-        if (node->released == vote_round)
-            fleet.released++;
+    } else if (message->body_case == RG__TO_AGENT__BODY_RELEASE) {
+        fleet.vote_messages++;
+        relays_see_release(node->relaying.relays, message->release);
+        take_release(node, message->release);
+    } else if (message->body_case == RG__TO_AGENT__BODY_BRANCH) {
+        relays_receive_order(node->relaying.relays, message->branch);
     } else if (message->body_case == RG__TO_AGENT__BODY_REPLY) {
         errx(1, "%s was refused: %s", node->name, message->reply->message->refusal->reason);
     }
@@ -323,6 +366,7 @@ static void on_opened(struct scale_wire *wire)
         MESSAGE(PeerHello, peer_hello, .oldest_version = PEER_PROTOCOL_VERSION,
                 .newest_version = PEER_PROTOCOL_VERSION, .node = node->name, .boot = node->first_id + 1);
     hello->reads_rosters = true;
+    hello->relays = true;
     wire_send(wire, &TO_PEER(HELLO, hello, hello)->base);
 }
 
@@ -338,10 +382,12 @@ static void on_closed(struct scale_wire *wire)
         attach(uplink->node, uplink, 0);
 }
 
+static const struct scale_wire_listener listener = {
+    .opened = on_opened, .received = on_message, .closed = on_closed};
+
 void fleet_init(size_t count, const char *key_file, const int ports[FLEET_VOTERS])
 {
-    wires_init(key_file, (struct scale_wire_listener){
-                             .opened = on_opened, .received = on_message, .closed = on_closed});
+    wires_init(key_file);
     memcpy(voter_ports, ports, sizeof voter_ports);
     nodes = allocate(count, sizeof *nodes);
     node_count = count;
@@ -350,6 +396,12 @@ void fleet_init(size_t count, const char *key_file, const int ports[FLEET_VOTERS
     for (uint32_t i = 0; i < count; i++) {
         snprintf(nodes[i].name, sizeof nodes[i].name, "node%04u", i);
         nodes[i].first_id = i * MEMBERS;
+        struct relay_effects effects = {.context = &nodes[i],
+                                        .has_view = has_view,
+                                        .repeat_vote = repeat_vote,
+                                        .release = take_release,
+                                        .send_coordinator = send_directly};
+        relaying_init(&nodes[i].relaying, effects, HEARTBEAT_US);
         nodes[i].ticks = i; /* so that the standby heartbeats are spread too */
         for (size_t voter = 0; voter < FLEET_VOTERS; voter++)
             nodes[i].uplinks[voter].node = &nodes[i];
@@ -368,13 +420,27 @@ void fleet_turn(void)
         if (wire->state != WIRE_CLOSED)
             continue;
         handshakes++;
-        wire_dial(wire, voter_ports[next_dial % FLEET_VOTERS]);
+        wire_dial(wire, &listener, voter_ports[next_dial % FLEET_VOTERS]);
     }
     /* The nodes' ticks are spread evenly over the interval, and none is skipped. */
     uint64_t now_us = fleet_now_us();
     for (; ticks < (now_us - started_us) * node_count / HEARTBEAT_US; ticks++)
         tick(&nodes[ticks % node_count], now_us);
+    fleet_answer();
+}
+
+void fleet_answer(void)
+{
     wires_poll(1);
+}
+
+size_t fleet_count_in_tree(void)
+{
+    size_t count = 0;
+    for (const struct fleet_node *node = nodes; node < nodes + node_count; node++)
+        if (!node->is_lost && relaying_is_in_tree(&node->relaying))
+            count++;
+    return count;
 }
 
 void fleet_join(void)
@@ -422,6 +488,7 @@ void fleet_lose_nodes(size_t first, size_t count)
         node->is_lost = true;
         fleet.nodes--;
         fleet.in_epoch--;
+        relaying_abandon(&node->relaying);
         attach(node, NULL, 0);
         for (size_t voter = 0; voter < FLEET_VOTERS; voter++)
             wire_abandon(&node->uplinks[voter].wire);

@@ -20,6 +20,7 @@ struct fleet_summary {
     uint32_t epoch;          /* the latest */
     size_t in_epoch;         /* nodes that have its view */
     size_t released;         /* nodes that have the release of the latest vote */
+    size_t vote_messages;    /* votes sent to the coordinator and releases got from it, so far */
     size_t departed;         /* members, in all views so far */
     size_t falsely_departed; /* those of them that were alive, on a node that was not lost */
 };
@@ -31,6 +32,12 @@ void fleet_init(size_t count, const char *key_file, const int ports[FLEET_VOTERS
 
 /* One turn: dials the links that are wanted, sends the heartbeats that are due, and answers the voters. */
 void fleet_turn(void);
+
+/* As fleet_turn, but it only answers. The heartbeats that fall due are sent by the next turn. */
+void fleet_answer(void);
+
+/* Of the nodes that are relays, or have reached theirs. */
+size_t fleet_count_in_tree(void);
 
 /* Has the next turns dial every link that is missing. */
 void fleet_dial(void);

@@ -18,16 +18,17 @@
 enum { EVENTS_MAX = 64, READ_BYTES_MAX = 16 << 10, SENT_BYTES_MAX = 4096 };
 
 static struct tls tls;
-static struct scale_wire_listener listener;
-static int poller, port_fd;
+static int poller;
 
 static const state_set wire_transitions[] = {
-    /* It is dialled or accepted. */
-    [WIRE_CLOSED] = TO(WIRE_HANDSHAKING),
+    /* It is dialled or accepted, or begins to listen. */
+    [WIRE_CLOSED] = TO(WIRE_HANDSHAKING) | TO(WIRE_LISTENING),
     /* The handshake ends, the other end hangs up, or its node is lost. */
     [WIRE_HANDSHAKING] = TO(WIRE_OPEN) | TO(WIRE_CLOSED) | TO(WIRE_ABANDONED),
     /* The other end hangs up, or its node is lost. */
     [WIRE_OPEN] = TO(WIRE_CLOSED) | TO(WIRE_ABANDONED),
+    /* It stops, or its node is lost. */
+    [WIRE_LISTENING] = TO(WIRE_CLOSED) | TO(WIRE_ABANDONED),
     [WIRE_ABANDONED] = FINAL_STATE,
 };
 
@@ -44,7 +45,7 @@ static int must(int result, const char *what)
     return result;
 }
 
-void wires_init(const char *key_file, struct scale_wire_listener given)
+void wires_init(const char *key_file)
 {
     char error[TEXT_BYTES_MAX];
     if (!tls_init(&tls, key_file, error))
@@ -52,7 +53,6 @@ void wires_init(const char *key_file, struct scale_wire_listener given)
     /* No handshake is timed, and thousands take a minute on a system that prefers P-384. */
     if (!SSL_CTX_set1_groups_list(tls.context, "X25519:P-256:P-384"))
         errx(1, "cannot choose a key exchange: %s", tls_failure());
-    listener = given;
     poller = must(epoll_create1(0), "epoll_create1");
     signal(SIGPIPE, SIG_IGN);
     struct rlimit limit;
@@ -67,38 +67,49 @@ static struct sockaddr_in loopback(int port)
         .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
 }
 
-/* The wire is NULL for the listening socket. */
 static void watch(int fd, struct scale_wire *wire)
 {
     struct epoll_event event = {.events = EPOLLIN, .data.ptr = wire};
     must(epoll_ctl(poller, EPOLL_CTL_ADD, fd, &event), "epoll_ctl");
 }
 
-void wires_listen(int port)
+int wire_listen(struct scale_wire *wire, const struct scale_wire_listener *listener, int port)
 {
     struct sockaddr_in address = loopback(port);
-    port_fd = must(socket(AF_INET, SOCK_STREAM, 0), "socket");
+    int port_fd = must(socket(AF_INET, SOCK_STREAM, 0), "socket");
     setsockopt(port_fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     must(bind(port_fd, (struct sockaddr *)&address, sizeof address), "bind");
     must(listen(port_fd, SOMAXCONN), "listen");
-    watch(port_fd, NULL);
+    must(getsockname(port_fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}), "getsockname");
+    set_state(wire, WIRE_LISTENING);
+    wire->fd = port_fd;
+    wire->listener = listener;
+    watch(port_fd, wire);
+    return ntohs(address.sin_port);
+}
+
+void wire_stop_listening(struct scale_wire *wire)
+{
+    set_state(wire, WIRE_CLOSED);
+    close(wire->fd);
 }
 
 static void shake_hands(struct scale_wire *wire)
 {
     int outcome = SSL_get_error(wire->session.ssl, SSL_do_handshake(wire->session.ssl));
-    if (outcome == SSL_ERROR_WANT_READ)
+    if (outcome == SSL_ERROR_WANT_READ || outcome == SSL_ERROR_SYSCALL) /* a read will find a reset */
         return;
     if (outcome != SSL_ERROR_NONE)
         errx(1, "a handshake failed: %s", tls_failure());
     set_state(wire, WIRE_OPEN);
-    listener.opened(wire);
+    wire->listener->opened(wire);
 }
 
-static void start(struct scale_wire *wire, int fd, bool dials)
+static void start(struct scale_wire *wire, const struct scale_wire_listener *listener, int fd, bool dials)
 {
     set_state(wire, WIRE_HANDSHAKING);
-    *wire = (struct scale_wire){.fd = fd, .state = wire->state, .reader.limit = PEER_BYTES_MAX};
+    *wire = (struct scale_wire){
+        .fd = fd, .listener = listener, .state = wire->state, .reader.limit = PEER_BYTES_MAX};
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     if (!tls_session_init(&wire->session, &tls, fd, dials, 0))
         errx(1, "out of memory");
@@ -106,12 +117,28 @@ static void start(struct scale_wire *wire, int fd, bool dials)
     shake_hands(wire);
 }
 
-void wire_dial(struct scale_wire *wire, int port)
+bool wire_try_dial(struct scale_wire *wire, const struct scale_wire_listener *listener, int port)
 {
     struct sockaddr_in address = loopback(port);
     int fd = must(socket(AF_INET, SOCK_STREAM, 0), "socket");
-    must(connect(fd, (struct sockaddr *)&address, sizeof address), "connect");
-    start(wire, fd, true);
+    if (connect(fd, (struct sockaddr *)&address, sizeof address) != 0) {
+        close(fd);
+        return false;
+    }
+    start(wire, listener, fd, true);
+    return true;
+}
+
+void wire_dial(struct scale_wire *wire, const struct scale_wire_listener *listener, int port)
+{
+    if (!wire_try_dial(wire, listener, port))
+        err(1, "connect");
+}
+
+void wire_hang_up(struct scale_wire *wire)
+{
+    if (wire->state == WIRE_OPEN)
+        shutdown(wire->fd, SHUT_RDWR);
 }
 
 void wire_abandon(struct scale_wire *wire)
@@ -128,7 +155,7 @@ static void end(struct scale_wire *wire)
     tls_session_free(&wire->session);
     frame_reader_free(&wire->reader);
     set_state(wire, WIRE_CLOSED);
-    listener.closed(wire);
+    wire->listener->closed(wire);
 }
 
 /* A failed write ends nothing: the read side finds out. */
@@ -160,7 +187,7 @@ static void deliver(struct scale_wire *wire)
         if (reader->end < start + size)
             return;
         reader->start = start + size;
-        listener.received(wire, (ProtobufCBinaryData){.len = size, .data = reader->bytes + start});
+        wire->listener->received(wire, (ProtobufCBinaryData){.len = size, .data = reader->bytes + start});
     }
     if (reader->start == reader->end && reader->capacity > READ_BYTES_MAX)
         frame_reader_free(reader); /* or each node would keep room for a whole view */
@@ -196,9 +223,9 @@ void wires_poll(int timeout_ms)
     int count = epoll_wait(poller, events, EVENTS_MAX, timeout_ms);
     for (int i = 0; i < count; i++) {
         struct scale_wire *wire = events[i].data.ptr;
-        if (!wire) {
-            int fd = must(accept(port_fd, NULL, NULL), "accept");
-            start(listener.accepting(), fd, false);
+        if (wire->state == WIRE_LISTENING) {
+            int fd = must(accept(wire->fd, NULL, NULL), "accept");
+            start(wire->listener->accepting(wire), wire->listener, fd, false);
             continue;
         }
         while (read_from(wire))

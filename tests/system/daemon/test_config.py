@@ -68,6 +68,7 @@ def check(lab, content, *flags):
         ("labels = " + ",".join(f"k{i}=v" for i in range(17)), "'k16=v' is one too many"),
         pytest.param("labels = a=" + "x" * 254, "makes them too long", id="long label"),
         ("quarantine_after = 17", "must be a number from 0 to 16"),
+        ("relay_from = 16385", "must be a number from 0 to 16384"),
         ("quarantine_window = 31d", "must be a duration from 1min to 30d"),
         pytest.param("#" * 70000, "over 64 KiB", id="huge"),
         ("node = a\nvoters = a=x:1", "a voter needs --state-dir or state_dir"),

@@ -4,8 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "daemon/core/coordinator/planner/compare.h"
+
+/* A relay of a single leaf would gather nothing. */
+enum { BRANCH_NODES_MIN = 3 };
 
 static int compare_ranks_by_node(const void *left, const void *right, void *view)
 {
@@ -52,6 +56,29 @@ static void list_nodes(struct group_state *group)
     }
 }
 
+/* The square root of the nodes, which gives the coordinator and each relay about as many to hear. */
+static size_t count_branches(size_t node_count)
+{
+    size_t count = 1;
+    while (count * count < node_count && (count + 1) * BRANCH_NODES_MIN <= node_count)
+        count++;
+    return MAX(count, howmany(node_count, BRANCH_NODES_MAX));
+}
+
+static void list_branches(struct group_state *group)
+{
+    group->branch_count = count_branches(group->node_count);
+    group->branches = allocate(group->branch_count, sizeof *group->branches);
+    for (size_t i = 0; i < group->node_count; i++) {
+        struct group_branch *branch = &group->branches[i * group->branch_count / group->node_count];
+        if (branch->node_count == 0)
+            branch->nodes = &group->nodes[i];
+        branch->node_count++;
+        assert(branch->node_count <= BRANCH_NODES_MAX);
+        group->nodes[i].branch = branch;
+    }
+}
+
 struct group_state *group_state_create(struct coordinator *coordinator, const Rg__View *view)
 {
     uint64_t now_us = coordinator->now.us;
@@ -72,6 +99,7 @@ struct group_state *group_state_create(struct coordinator *coordinator, const Rg
         .hangs = {.excused_us = now_us},
     };
     list_nodes(group);
+    list_branches(group);
     LIST_INSERT_HEAD(&coordinator->groups, group, link);
     return group;
 }
@@ -87,6 +115,7 @@ void group_state_destroy(struct group_state *group)
     for (size_t i = 0; i < group->node_count; i++)
         message_free(group->nodes[i].positions);
     message_free(group->roster);
+    free(group->branches);
     free(group->nodes);
     free(group->ranks_by_node);
     free(group->positions);

@@ -15,6 +15,7 @@ struct group_node {
     char name[NAME_BYTES_MAX + 1];
     uint32_t member_count;
     const uint32_t *ranks; /* of its members, ascending */
+    struct group_branch *branch;
 
     bool has_reported; /* reports.c */
     bool is_fenced;    /* recovery/fence.c: it has fenced all of its members, and said how far they came */
@@ -22,19 +23,55 @@ struct group_node {
     bool is_lost;      /* detection/node_loss.c */
 
     /* voting/votes.c */
-    struct round_count voted; /* the latest round that all of its members have prepared */
-    uint64_t voted_calls;     /* the digest of their collectives in that round; 0 if it is not known */
-    bool commits_locally;     /* one of its members does */
+    struct round_count
+        voted;            /* the latest round that all of its members have prepared, by its direct votes */
+    uint64_t voted_calls; /* the digest of their collectives in that round; 0 if it is not known */
+    bool commits_locally; /* one of its members does */
 
     /* detection/positions.c */
     Rg__Positions *positions; /* the latest that it has sent; or NULL */
     uint64_t positions_us;    /* when */
 };
 
+/* voting/tree.c, which has the table of moves. */
+enum branch_state {
+    BRANCH_DIRECT,   /* it has no relay */
+    BRANCH_ASKING,   /* the relay has its order, and has yet to say where it listens */
+    BRANCH_STANDING, /* the leaves have theirs too */
+};
+
+struct branch_relay {
+    enum branch_state state;
+    uint64_t id;             /* of the latest planting */
+    uint32_t index;          /* of the relay among the branch's nodes */
+    uint64_t ordered;        /* the leaves that were sent to it */
+    uint64_t linked;         /* those that its latest vote named */
+    uint64_t lost;           /* those that have lost it since they were sent */
+    uint32_t planting_count; /* in this view */
+    uint64_t due_us;         /* it is not planted again before then */
+};
+
+/* voting/votes.c */
+struct branch_votes {
+    uint64_t direct;  /* the nodes whose own vote is past the release */
+    uint64_t relayed; /* those for which the relay's vote is; none unless it is past the release too */
+    struct round_count round; /* of the relay's vote */
+    uint64_t calls;           /* likewise */
+};
+
+/* A run of the group's nodes. Votes are counted branch by branch, so that the work for a vote that comes
+ * through relays does not grow with the nodes. A set of the branch's nodes has a bit for each index. */
+struct group_branch {
+    struct group_node *nodes;
+    uint32_t node_count; /* from 1 to BRANCH_NODES_MAX */
+    struct branch_relay relay;
+    struct branch_votes votes;
+};
+
 /* voting/votes.c */
 struct group_votes {
     struct round_count released; /* at first, the round that the view starts from */
-    size_t voted_node_count;     /* of those that have voted for a later round */
+    size_t voted_branch_count;   /* of those whose nodes have all voted for a later round */
     uint64_t awaited_round;      /* the highest whose release a member waits for */
     bool has_local_commits;      /* on some node */
 };
@@ -185,10 +222,13 @@ struct group_state {
     bool is_inherited;        /* groups.c: the view was stored under an earlier coordinator */
     bool restart_is_proposed; /* reports.c: the log has been offered that a member allows a restart */
 
-    Rg__Roster *roster; /* whole_view.c: the view in short; NULL until a node needs it */
+    bool tree_was_warned_of; /* voting/tree.c */
+    Rg__Roster *roster;      /* whole_view.c: the view in short; NULL until a node needs it */
 
     struct group_node *nodes; /* by name */
     size_t node_count;
+    struct group_branch *branches; /* in the order of their nodes */
+    size_t branch_count;
     uint32_t *ranks_by_node;    /* what the nodes' ranks point into */
     size_t reported_node_count; /* reports.c */
     size_t lost_node_count;     /* detection/node_loss.c */
@@ -233,6 +273,25 @@ int group_state_rank_of(const struct group_state *group, const struct group_node
 
 /* Whether one of the members on this node has this session id. */
 bool group_state_has_session(const struct group_state *group, const char *node, uint64_t session_id);
+
+/* The node as a set of its branch's nodes. */
+static inline uint64_t group_node_bit(const struct group_node *node)
+{
+    return UINT64_C(1) << (node - node->branch->nodes);
+}
+
+static inline uint64_t group_branch_all(const struct group_branch *branch)
+{
+    return UINT64_MAX >> (BRANCH_NODES_MAX - branch->node_count);
+}
+
+/* Takes the first node out of a set, which must not be empty. */
+static inline struct group_node *group_branch_take(const struct group_branch *branch, uint64_t *set)
+{
+    struct group_node *node = &branch->nodes[__builtin_ctzll(*set)];
+    *set &= *set - 1;
+    return node;
+}
 
 static inline bool group_state_has_room(const struct group_state *group)
 {

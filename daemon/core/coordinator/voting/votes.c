@@ -7,13 +7,29 @@
 #include "daemon/core/coordinator/model/effects.h"
 #include "daemon/core/coordinator/recovery/lost_time.h"
 #include "daemon/core/coordinator/recovery/recovery.h"
+#include "daemon/core/coordinator/voting/tree.h"
 
 #define LATEST_RELEASE(group)                                                                                \
     TO_AGENT(RELEASE, release, GROUP_ROUND((group)->id, (group)->epoch, (group)->votes.released.rounds))
 
-static bool is_past_the_release(const struct group_state *group, const struct group_node *node)
+static bool has_voted(const struct group_branch *branch)
 {
-    return node->voted.rounds > group->votes.released.rounds;
+    return (branch->votes.direct | branch->votes.relayed) == group_branch_all(branch);
+}
+
+/* Nodes whose members commit locally may have voted for later rounds already. */
+static void forget_released_votes(struct group_branch *branch, uint64_t round)
+{
+    assert(has_voted(branch)); /* promise 1: every member has prepared it */
+    for (uint64_t left = branch->votes.direct; left;) {
+        const struct group_node *node = group_branch_take(branch, &left);
+        assert(node->voted.rounds >= round);
+        if (node->voted.rounds == round)
+            branch->votes.direct &= ~group_node_bit(node);
+    }
+    assert(!branch->votes.relayed || branch->votes.round.rounds >= round);
+    if (branch->votes.round.rounds == round)
+        branch->votes.relayed = 0;
 }
 
 static void release(struct coordinator *coordinator, struct group_state *group, struct round_count round)
@@ -25,14 +41,13 @@ static void release(struct coordinator *coordinator, struct group_state *group, 
     group->reports.synced = true;
     group->reports.has_stepped = round_count_steps(round) != group->view->step;
 
-    /* Nodes whose members commit locally may have voted for later rounds already. */
-    group->votes.voted_node_count = 0;
-    for (size_t i = 0; i < group->node_count; i++) {
-        assert(group->nodes[i].voted.rounds >= round.rounds); /* promise 1: every member has prepared it */
-        if (is_past_the_release(group, &group->nodes[i]))
-            group->votes.voted_node_count++;
+    group->votes.voted_branch_count = 0;
+    for (size_t i = 0; i < group->branch_count; i++) {
+        forget_released_votes(&group->branches[i], round.rounds);
+        if (has_voted(&group->branches[i]))
+            group->votes.voted_branch_count++;
     }
-    effect_broadcast(coordinator, group, LATEST_RELEASE(group));
+    vote_tree_send_release(coordinator, group, LATEST_RELEASE(group));
     degraded_note_release(coordinator, group);
     lost_time_note_release(coordinator, group, before);
 }
@@ -40,28 +55,57 @@ static void release(struct coordinator *coordinator, struct group_state *group, 
 static bool calls_agree(const struct group_state *group, uint64_t round)
 {
     uint64_t digest = 0;
-    for (size_t i = 0; i < group->node_count; i++) {
-        const struct group_node *node = &group->nodes[i];
-        if (node->voted.rounds == round && !ballot_add_calls(&digest, node->voted_calls))
+    for (size_t i = 0; i < group->branch_count; i++) {
+        const struct group_branch *branch = &group->branches[i];
+        if (branch->votes.relayed && branch->votes.round.rounds == round &&
+            !ballot_add_calls(&digest, branch->votes.calls))
             return false;
+        for (uint64_t left = branch->votes.direct; left;) {
+            const struct group_node *node = group_branch_take(branch, &left);
+            if (node->voted.rounds == round && !ballot_add_calls(&digest, node->voted_calls))
+                return false;
+        }
     }
     return true;
 }
 
 /* Every node has voted past the last release, so the lowest vote is released. That can be many rounds
- * further, since a new coordinator starts from the view's round. */
-static void conclude_vote(struct coordinator *coordinator, struct group_state *group)
+ * further, since a new coordinator starts from the view's round. Returns false if the votes differ. */
+static bool conclude_vote(struct coordinator *coordinator, struct group_state *group)
 {
     struct ballot ballot = BALLOT_INIT;
-    for (size_t i = 0; i < group->node_count; i++)
-        ballot_add(&ballot, group->nodes[i].voted);
+    for (size_t i = 0; i < group->branch_count; i++) {
+        const struct group_branch *branch = &group->branches[i];
+        if (branch->votes.relayed)
+            ballot_add(&ballot, branch->votes.round);
+        for (uint64_t left = branch->votes.direct; left;)
+            ballot_add(&ballot, group_branch_take(branch, &left)->voted);
+    }
 
-    if (ballot.disagrees)
+    if (ballot.disagrees) {
         recovery_raise_trouble(coordinator, group, RG__TROUBLE__TROUBLE_OPERATION, DISAGREEMENT_TEXT);
-    else if (!calls_agree(group, ballot.lowest.rounds))
+        return false;
+    }
+    if (!calls_agree(group, ballot.lowest.rounds)) {
         recovery_raise_trouble(coordinator, group, RG__TROUBLE__TROUBLE_MISMATCH, MISMATCH_TEXT);
-    else
-        release(coordinator, group, ballot.lowest);
+        return false;
+    }
+    release(coordinator, group, ballot.lowest);
+    return true;
+}
+
+/* The lowest vote may be a relay's for leaves that have since voted directly for a later round, which is
+ * then complete too. */
+static void change_votes(struct coordinator *coordinator, struct group_state *group,
+                         struct group_branch *branch, struct branch_votes votes)
+{
+    if (has_voted(branch))
+        group->votes.voted_branch_count--;
+    branch->votes = votes;
+    if (has_voted(branch))
+        group->votes.voted_branch_count++;
+    while (group->votes.voted_branch_count == group->branch_count && conclude_vote(coordinator, group))
+        continue;
 }
 
 static void count_vote(struct coordinator *coordinator, struct group_state *group, struct group_node *node,
@@ -70,12 +114,28 @@ static void count_vote(struct coordinator *coordinator, struct group_state *grou
     bool is_news = vote->round > node->voted.rounds && vote->round > group->votes.released.rounds;
     if (!is_news)
         return;
-    if (!is_past_the_release(group, node))
-        group->votes.voted_node_count++;
     node->voted = (struct round_count){.rounds = vote->round, .non_step_rounds = vote->non_step_rounds};
     node->voted_calls = vote->calls;
-    if (group->votes.voted_node_count == group->node_count)
-        conclude_vote(coordinator, group);
+    struct branch_votes votes = node->branch->votes;
+    votes.direct |= group_node_bit(node);
+    change_votes(coordinator, group, node->branch, votes);
+}
+
+/* It replaces the relay's vote before. A leaf that it no longer names votes again directly. */
+void voting_receive_relayed(struct coordinator *coordinator, struct group_state *group,
+                            const struct group_node *node, const Rg__RelayedVote *relayed)
+{
+    const Rg__GroupRound *vote = relayed->vote;
+    uint64_t leaves = vote_tree_receive_vote(node, relayed);
+    if (!leaves || vote->round <= group->votes.released.rounds)
+        return;
+    struct branch_votes votes = {
+        .direct = node->branch->votes.direct,
+        .relayed = leaves,
+        .round = {.rounds = vote->round, .non_step_rounds = vote->non_step_rounds},
+        .calls = vote->calls,
+    };
+    change_votes(coordinator, group, node->branch, votes);
 }
 
 /* Rule 6: asks the node to count its local commits, if a member waits for a round that it has not
@@ -115,6 +175,7 @@ void voting_note_local_commits(struct coordinator *coordinator, struct group_sta
         return;
     node->commits_locally = true;
     group->votes.has_local_commits = true;
+    vote_tree_dismiss(coordinator, group);
     poll_if_awaited(coordinator, group, node);
 }
 

@@ -14,6 +14,10 @@
 void voting_receive(struct coordinator *coordinator, struct group_state *group, struct group_node *node,
                     const Rg__GroupRound *vote);
 
+/* The node votes for the leaves of its branch. The message must have a vote. */
+void voting_receive_relayed(struct coordinator *coordinator, struct group_state *group,
+                            const struct group_node *node, const Rg__RelayedVote *relayed);
+
 /* A report gives each member's own latest vote, which rule 10 needs for the members that have died. */
 void voting_note_member_vote(struct member_report *member, uint64_t round);
 
@@ -25,7 +29,8 @@ void voting_note_local_commits(struct coordinator *coordinator, struct group_sta
 /* An agent has seen a round of this view released, perhaps by an earlier coordinator. */
 void voting_note_earlier_release(struct group_state *group);
 
-/* For a node that has attached: repeats the latest release, and the poll if a vote is open. */
+/* For a node that has attached or lost its relay: repeats the latest release, and the poll if a vote is open.
+ */
 void voting_repeat(struct coordinator *coordinator, const struct group_state *group,
                    const struct group_node *node);
 
