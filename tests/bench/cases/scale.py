@@ -42,7 +42,6 @@ def time_rounds(fleet, trials, samples):
     for _ in range(trials):
         pause()
         samples["vote"].append(fleet.do("vote")["ms"])
-        pause()
         answer = fleet.weigh_vote()
         samples["vote cpu"].append(answer["cpu_ms"])
         samples["vote messages"].append(answer["vote_messages"])

@@ -122,8 +122,8 @@ static void perform(const char *command, size_t first, size_t second)
         fleet_kill_member(first);
         await_view(epoch, 0);
     } else if (strcmp(command, "rack") == 0 && first + second <= node_count) {
-        fleet_lose_nodes(first, second);
-        await_view(epoch, fleet.departed + second * FLEET_MEMBERS_PER_NODE);
+        size_t lost_members = fleet_lose_nodes(first, second);
+        await_view(epoch, fleet.departed + lost_members);
     } else if (strcmp(command, "failover") == 0 && first > 1) {
         if (kill((pid_t)first, SIGKILL) != 0)
             err(1, "cannot kill the voter");

@@ -482,9 +482,12 @@ void fleet_kill_member(size_t index)
     send_report(node);
 }
 
-void fleet_lose_nodes(size_t first, size_t count)
+size_t fleet_lose_nodes(size_t first, size_t count)
 {
+    size_t member_count = 0;
     for (struct fleet_node *node = nodes + first; node < nodes + first + count; node++) {
+        for (size_t i = 0; i < MEMBERS; i++)
+            member_count += node->members[i] != MEMBER_GONE;
         node->is_lost = true;
         fleet.nodes--;
         fleet.in_epoch--;
@@ -493,4 +496,5 @@ void fleet_lose_nodes(size_t first, size_t count)
         for (size_t voter = 0; voter < FLEET_VOTERS; voter++)
             wire_abandon(&node->uplinks[voter].wire);
     }
+    return member_count;
 }

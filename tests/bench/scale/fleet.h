@@ -51,7 +51,7 @@ void fleet_vote(void);
 /* The node with this index reports the death of one of its members. */
 void fleet_kill_member(size_t index);
 
-/* As at a loss of power: their links fall silent, and do not end. */
-void fleet_lose_nodes(size_t first, size_t count);
+/* As at a loss of power: their links fall silent, and do not end. Returns how many members they had. */
+size_t fleet_lose_nodes(size_t first, size_t count);
 
 #endif

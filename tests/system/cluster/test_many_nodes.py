@@ -15,10 +15,10 @@ def test_many_nodes_come_through_a_fault_a_failover_and_the_loss_of_a_rack(lab):
     after = fleet.fail_over()
     assert after["term"] > before["term"] and after["epoch"] == 2
     fleet.plant()
-    assert fleet.do("rack", 8, 4)["falsely_departed"] == 0
+    assert fleet.do("rack", 4, 4)["falsely_departed"] == 0
     fleet.do("vote")
     members = fleet.coordinator().groups()["scale"]["members"]
-    assert {member["id"] for member in members} == set(range(8 * NODES)) - {40, *range(64, 96)}
+    assert {member["id"] for member in members} == set(range(8 * NODES)) - set(range(32, 64))
 
 
 def test_the_bare_servers_do_the_same_rounds(lab):

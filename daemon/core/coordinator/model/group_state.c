@@ -8,8 +8,10 @@
 
 #include "daemon/core/coordinator/planner/compare.h"
 
-/* A relay of a single leaf would gather nothing. */
-enum { BRANCH_NODES_MIN = 3 };
+enum {
+    BRANCH_NODES_MIN = 3, /* a relay of a single leaf would gather nothing */
+    AMPLE_BRANCHES = 32,  /* there are more only once these are full */
+};
 
 static int compare_ranks_by_node(const void *left, const void *right, void *view)
 {
@@ -56,11 +58,13 @@ static void list_nodes(struct group_state *group)
     }
 }
 
-/* The square root of the nodes, which gives the coordinator and each relay about as many to hear. */
+/* The square root of the nodes gives the coordinator and each relay about as many to hear. In the largest
+ * groups the relays take the greater share, since the coordinator also hears every node's heartbeats. */
 static size_t count_branches(size_t node_count)
 {
     size_t count = 1;
-    while (count * count < node_count && (count + 1) * BRANCH_NODES_MIN <= node_count)
+    while (count < AMPLE_BRANCHES && count * count < node_count &&
+           (count + 1) * BRANCH_NODES_MIN <= node_count)
         count++;
     return MAX(count, howmany(node_count, BRANCH_NODES_MAX));
 }
