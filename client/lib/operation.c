@@ -6,6 +6,10 @@
 #include "client/lib/clock.h"
 #include "client/lib/group.h"
 
+/* Only a check shows a fence, or a failure on another thread. A view soon follows either as a rule, and that
+ * wakes a poll. */
+enum { FENCE_POLL_MS = 1000 };
+
 /* Locked. */
 static bool step_can_commit(const regroup_group *group)
 {
@@ -256,6 +260,11 @@ const void *regroup_operation_owner(const regroup_view *view)
 int regroup_operation_fd(const regroup_view *view)
 {
     return group_of_view(view)->step_over.fd;
+}
+
+int regroup_operation_poll_ms(const regroup_view *view)
+{
+    return group_of_view(view)->options.given.cancelled ? REGROUP_CANCEL_POLL_MS : FENCE_POLL_MS;
 }
 
 void regroup_operation_set_intact(const regroup_view *view, bool intact)

@@ -182,6 +182,10 @@ REGROUP_API bool regroup_operation_may_be_interrupted(const regroup_view *view);
 /* A descriptor that is readable once the step is over for this member. Poll it beside the backend's own. */
 REGROUP_API int regroup_operation_fd(const regroup_view *view);
 
+/* How long a poll of that descriptor may last between two checks. It is longer than REGROUP_CANCEL_POLL_MS if
+ * the program has no options.cancelled to ask. */
+REGROUP_API int regroup_operation_poll_ms(const regroup_view *view);
+
 /* Ends an operation whose begin succeeded, and returns what to tell the application. Any result but
  * REGROUP_OK sticks to the step and has the group rebuild: use REGROUP_INTERRUPTED for a broken link and
  * REGROUP_INVALID for a bad argument. With REGROUP_FAILED, also from wait or probe, this member gives up. */

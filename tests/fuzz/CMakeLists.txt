@@ -29,7 +29,7 @@ set(output_sources errors.c output/fixed_text.c run/output/drafts.c run/output/t
 list(TRANSFORM output_sources PREPEND ${PROJECT_SOURCE_DIR}/client/cli/)
 target_sources(fuzz_output PRIVATE ${output_sources})
 target_link_options(fuzz_tcp PRIVATE LINKER:--wrap=regroup_operation_check,--wrap=regroup_operation_fd
-                    LINKER:--wrap=regroup_operation_mismatch)
+                    LINKER:--wrap=regroup_operation_mismatch,--wrap=regroup_operation_poll_ms)
 
 # Only the product's edges guide the search.
 if(REGROUP_FUZZ)

@@ -29,23 +29,28 @@ static void end_link(int *link, enum link_ending ending)
 
 static void end_links(struct tcp_mesh *mesh, enum link_ending ending)
 {
-    for (int rank = 0; rank < mesh->size; rank++) {
+    struct tcp_peer_links *links;
+    SLIST_FOREACH(links, &mesh->used_links, next_used)
+    {
         for (int kind = 0; kind < TCP_LINK_KINDS; kind++) {
-            end_link(&mesh->links[rank].dialed[kind], ending);
-            end_link(&mesh->links[rank].accepted[kind], ending);
+            end_link(&links->dialed[kind], ending);
+            end_link(&links->accepted[kind], ending);
         }
+        links->is_used = false;
     }
+    SLIST_INIT(&mesh->used_links);
 }
 
-static bool has_links(const struct tcp_mesh *mesh)
+struct tcp_peer_links *tcp_mesh_links_to(struct tcp_mesh *mesh, int peer)
 {
-    for (int rank = 0; rank < mesh->size; rank++) {
-        for (int kind = 0; kind < TCP_LINK_KINDS; kind++) {
-            if (mesh->links[rank].dialed[kind] >= 0 || mesh->links[rank].accepted[kind] >= 0)
-                return true;
-        }
-    }
-    return false;
+    struct tcp_peer_links *links = &mesh->links[peer];
+    if (links->is_used)
+        return links;
+    for (int kind = 0; kind < TCP_LINK_KINDS; kind++)
+        links->dialed[kind] = links->accepted[kind] = -1;
+    links->is_used = true;
+    SLIST_INSERT_HEAD(&mesh->used_links, links, next_used);
+    return links;
 }
 
 void tcp_mesh_reset_links(struct tcp_mesh *mesh)
@@ -80,7 +85,7 @@ static void enter_view(struct tcp_mesh *mesh, const regroup_build *build)
     memcpy(mesh->hello.token, build->token, sizeof build->token);
     tcp_listener_set_token(&mesh->listener, build->token);
     /* A link that was left over would carry the bytes of an interrupted step into this view. */
-    assert(!has_links(mesh));
+    assert(SLIST_EMPTY(&mesh->used_links));
 }
 
 regroup_result tcp_mesh_start(struct tcp_mesh *mesh, const regroup_build *build)
@@ -93,7 +98,6 @@ regroup_result tcp_mesh_start(struct tcp_mesh *mesh, const regroup_build *build)
     mesh->links = calloc(build->size, sizeof *mesh->links);
     if (!mesh->addresses || !mesh->links)
         return regroup_fail(REGROUP_FAILED, "there is no memory for the links of %d ranks", build->size);
-    memset(mesh->links, -1, build->size * sizeof *mesh->links); /* an int whose bytes are all -1 is -1 */
     mesh->addresses[build->rank] = mesh->listener.address;
     mesh->hello = (struct tcp_hello){.magic = TCP_MAGIC};
     enter_view(mesh, build);
@@ -126,8 +130,9 @@ static void add_accepted_link(struct tcp_mesh *mesh, const struct tcp_handshake 
     uint32_t rank = handshake->hello.rank;
     uint32_t kind = handshake->hello.link_kind;
     bool is_in_range = rank < (uint32_t)mesh->size && kind < TCP_LINK_KINDS;
-    if (is_in_range && mesh->links[rank].accepted[kind] < 0)
-        mesh->links[rank].accepted[kind] = handshake->fd;
+    int *link = is_in_range ? &tcp_mesh_links_to(mesh, (int)rank)->accepted[kind] : NULL;
+    if (link && *link < 0)
+        *link = handshake->fd;
     else
         tcp_socket_reset(handshake->fd);
 }

@@ -3,6 +3,8 @@
 #ifndef CLIENT_BACKENDS_TCP_MESH_H
 #define CLIENT_BACKENDS_TCP_MESH_H
 
+#include <sys/queue.h>
+
 #include "client/backends/tcp/listener.h"
 
 /* Each kind of traffic has links of its own, so a collective can pass a message that has not been received
@@ -19,16 +21,19 @@ enum { TCP_SEGMENT_BYTES = 256 << 10 };
 
 /* The sockets to one peer, by kind. Each is -1 until it is needed. */
 struct tcp_peer_links {
+    bool is_used; /* in this view. Until then, the rest means nothing */
+    SLIST_ENTRY(tcp_peer_links) next_used;
     int dialed[TCP_LINK_KINDS];   /* by this rank */
     int accepted[TCP_LINK_KINDS]; /* dialed by the peer */
 };
 
 struct tcp_mesh {
     int rank;
-    int size;                      /* 0 without a view */
-    struct tcp_address *addresses; /* by rank */
-    struct tcp_peer_links *links;  /* by rank */
-    struct tcp_hello hello;        /* what this rank sends when it dials, but for the link's kind */
+    int size;                                /* 0 without a view */
+    struct tcp_address *addresses;           /* by rank */
+    struct tcp_peer_links *links;            /* by rank */
+    SLIST_HEAD(, tcp_peer_links) used_links; /* as a rule a few, however large the group is */
+    struct tcp_hello hello;                  /* what this rank sends when it dials, but for the link's kind */
     struct tcp_listener listener;
 
     /* What is using the mesh, and so can interrupt its waits: the build if one is set, else an operation on
@@ -45,6 +50,9 @@ struct tcp_mesh *tcp_mesh_new(void);
 
 /* Closes the links in order, so bytes that were sent still reach a peer that reads them later. */
 void tcp_mesh_free(struct tcp_mesh *mesh);
+
+/* The links to this peer, for the caller to fill in. */
+struct tcp_peer_links *tcp_mesh_links_to(struct tcp_mesh *mesh, int peer);
 
 /* Resets every link, which drops the bytes on their way. Only for when a later view is stored: every peer is
  * then fenced and needs none of them (rule 5). */

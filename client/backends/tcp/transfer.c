@@ -50,7 +50,7 @@ static int *find_link(struct tcp_mesh *mesh, enum tcp_link_kind kind, int peer, 
         this_rank_dials = peer < mesh->rank; /* a parent has a lower rank than its children */
     else
         this_rank_dials = direction == FLOW_OUTGOING;
-    struct tcp_peer_links *links = &mesh->links[peer];
+    struct tcp_peer_links *links = tcp_mesh_links_to(mesh, peer);
     return this_rank_dials ? &links->dialed[kind] : &links->accepted[kind];
 }
 
@@ -196,7 +196,8 @@ static regroup_result wait_for_sockets(const struct tcp_mesh *mesh, const struct
             count += tcp_listener_poll_fds(&mesh->listener, fds + count);
     }
     /* The timeout is for the application's request to cancel, which only regroup_operation_check looks at. */
-    if (poll(fds, count, REGROUP_CANCEL_POLL_MS) < 0 && errno != EINTR)
+    int timeout_ms = mesh->build ? REGROUP_CANCEL_POLL_MS : regroup_operation_poll_ms(mesh->view);
+    if (poll(fds, count, timeout_ms) < 0 && errno != EINTR)
         return regroup_fail(REGROUP_INTERRUPTED, "cannot wait for the links: %s", strerror(errno));
     return REGROUP_OK;
 }

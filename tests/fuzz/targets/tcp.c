@@ -61,6 +61,11 @@ int __wrap_regroup_operation_fd(const regroup_view *view)
     return ready_fd;
 }
 
+int __wrap_regroup_operation_poll_ms(const regroup_view *view)
+{
+    return 0;
+}
+
 /* Bound to an abstract address that the kernel picks, by which dialer_of knows it. */
 static int bound_socket(void)
 {
@@ -92,7 +97,7 @@ static struct tcp_dialer *dialer_of(int link)
 
 static void check_link(int rank, int kind)
 {
-    int link = mesh->links[rank].accepted[kind];
+    int link = tcp_mesh_links_to(mesh, rank)->accepted[kind];
     if (link < 0)
         return;
     const struct tcp_dialer *dialer = dialer_of(link);
@@ -144,7 +149,7 @@ static void receive(const struct step *step)
     turns = 0;
     regroup_result result = tcp_receive(mesh, TCP_LINK_DIRECT, &message);
     check_links();
-    int *link = &mesh->links[message.peer].accepted[TCP_LINK_DIRECT];
+    int *link = &tcp_mesh_links_to(mesh, message.peer)->accepted[TCP_LINK_DIRECT];
     if (result != REGROUP_OK) {
         REQUIRE(!regroup_result_is_final(result) && regroup_last_result() == result);
         if (*link >= 0)
