@@ -11,8 +11,8 @@ add_custom_command(
   DEPENDS ${schemas}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 
-add_library(proto STATIC buddies.c calls.c channel.c frame.c futex_event.c key_file.c lost_time.c message.c page.c
-            labels.c rules.c text.c validation.c view.c ${generated})
+add_library(proto STATIC buddies.c calls.c channel.c difference.c frame.c futex_event.c key_file.c lost_time.c
+            message.c page.c labels.c rules.c text.c validation.c view.c ${generated})
 set_target_properties(proto PROPERTIES C_VISIBILITY_PRESET hidden)
 target_include_directories(proto PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(proto SYSTEM PUBLIC ${generated_dir})

@@ -176,8 +176,7 @@ bool member_build_is_due(const struct member *member)
 static bool needs_parent(const struct member *member)
 {
     const Rg__View *view = member->view.current;
-    const Rg__Member *entry = view->members[view_rank_of(view, member->join.member)];
-    return view->method != RG__METHOD__METHOD_INIT && entry->since_epoch != view->epoch;
+    return view->method != RG__METHOD__METHOD_INIT && member->view.entry->since_epoch != view->epoch;
 }
 
 bool member_start_build(struct member *member)

@@ -9,6 +9,7 @@ void member_init(struct member *member, const Rg__Join *join, struct page *page,
 {
     *member =
         (struct member){.page = page, .effects = effects, .becomes_spare = becomes_spare, .join = *join};
+    member->join.takes_differences = true;
     member_round_init(member, join->settings->start_step);
 }
 

@@ -54,6 +54,7 @@ struct member_connection {
 struct member_view {
     /* NULL while the member has no place. Its departures reach back to the view of shown_epoch. */
     Rg__View *current;
+    const Rg__Member *entry;           /* this member's, in that view */
     uint32_t shown_epoch;              /* the latest view in which the application began a step; 0 if none */
     char reason[TEXT_BYTES_MAX + 128]; /* why the latest view was made, which an interrupted step reports */
 };

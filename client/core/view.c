@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/core/internal.h"
+#include "proto/difference.h"
 #include "proto/message.h"
 
 void member_view_mark_shown(struct member *member)
@@ -16,6 +17,7 @@ void member_view_forget(struct member *member)
 {
     message_free(member->view.current);
     member->view.current = NULL;
+    member->view.entry = NULL;
     member_round_forget_view(member);
     member_build_forget_view(member);
     member_rendezvous_forget_view(member);
@@ -118,6 +120,7 @@ static void install(struct member *member, Rg__View *view, const Rg__Member *ent
 
     member_view_forget(member);
     member->view.current = view;
+    member->view.entry = entry;
     member_round_start_view(member);
     member_build_start_view(member);
     if (*view->failure)
@@ -130,20 +133,65 @@ static void install(struct member *member, Rg__View *view, const Rg__Member *ent
     member_send_leave_if_due(member);
 }
 
+static void give_up_on_malformed_view(struct member *member)
+{
+    member_give_up(member, REGROUP_FAILED, "the daemon sent a malformed view");
+}
+
+/* For a difference in which the member stays. It takes the members out of the current view, so it must be
+ * installed next. Returns false if the member has given up. */
+static bool make_whole(struct member *member, Rg__View *difference)
+{
+    Rg__View *current = member->view.current;
+    Rg__Member **members = reallocarray(NULL, difference_room(current, difference), sizeof(Rg__Member *));
+    if (!members) {
+        member_give_up(member, REGROUP_FAILED, "out of memory");
+        return false;
+    }
+    size_t count = difference_merge(current, difference, members);
+    if (!difference_fits(current, difference, members, count)) {
+        free(members);
+        give_up_on_malformed_view(member);
+        return false;
+    }
+    difference_fill_in(current, difference, members, count);
+    return true;
+}
+
+static void on_difference(struct member *member, Rg__View **received)
+{
+    Rg__View *view = *received;
+    if (!member_is_in_epoch(member, view->epoch - 1)) { /* rule 1 */
+        give_up_on_malformed_view(member);
+    } else if (view_departure_of(view, member->join.member)) {
+        go_out(member, view);
+    } else if (make_whole(member, view)) {
+        int rank = view_rank_of(view, member->join.member);
+        assert(rank >= 0); /* it was in the view before, and has not departed */
+        *received = NULL;
+        install(member, view, view->members[rank]);
+    }
+}
+
 void member_on_view(struct member *member, Rg__View **received)
 {
     Rg__View *view = *received;
     const Rg__View *current = member->view.current;
     if (current && view->epoch <= current->epoch)
         return;
-    if (!view_is_sound(view) || view->is_difference) {
-        member_give_up(member, REGROUP_FAILED, "the daemon sent a malformed view");
+    if (!view_is_sound(view)) {
+        give_up_on_malformed_view(member);
         return;
     }
 
     /* An earlier daemon drops a setting that it does not know. */
     if ((bool)view->settings->buddies != (bool)member->join.settings->buddies) {
         member_give_up(member, REGROUP_FAILED, "the daemon is too old for the option buddies: upgrade it");
+        return;
+    }
+
+    if (view->is_difference) {
+        on_difference(member, received);
         return;
     }
 

@@ -13,7 +13,10 @@ enum { GROUP_SLOT = 0, FIRST_SPLIT_SLOT = 1, COMM_SLOTS_MAX = FIRST_SPLIT_SLOT +
 struct app_view {
     regroup_view slots[COMM_SLOTS_MAX]; /* of size 0 where the member is in no subgroup of the split */
     size_t slot_count;
-    Rg__View *source; /* a copy of the daemon's view, which holds the strings */
+    int newcomer_count; /* of the members that this very view admits */
+    /* A copy of the daemon's view. To copy the members' entries would be most of a large group's recovery, so
+     * it has them only if the view starts with a sync, which needs them. */
+    Rg__View *source;
 };
 
 /* The view as the member with this id sees it, whose application last saw shown_epoch. It has no

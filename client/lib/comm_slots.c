@@ -47,15 +47,6 @@ static bool is_undisturbed(const Rg__View *view)
     return view->graceful && view->parent_epoch + 1 == view->epoch;
 }
 
-static int count_newcomers(const Rg__View *view)
-{
-    int count = 0;
-    for (size_t rank = 0; rank < view->n_members; rank++)
-        if (view->members[rank]->since_epoch == view->epoch)
-            count++;
-    return count;
-}
-
 /* Whether the slot's next communicator may come from the one that it holds. */
 static bool has_usable_parent(const struct app_view *previous, const struct app_view *next, size_t slot)
 {
@@ -83,7 +74,7 @@ static bool plan_slot(const struct app_view *previous, const struct app_view *ne
     const Rg__View *view = next->source;
     *plan = (struct slot_plan){0};
     if (slot == GROUP_SLOT && view->method == RG__METHOD__METHOD_GROW)
-        plan->added_count = count_newcomers(view);
+        plan->added_count = next->newcomer_count;
     if (plan->added_count > 0 || !has_usable_parent(previous, next, slot))
         return true;
 
@@ -104,9 +95,12 @@ static bool plan_slot(const struct app_view *previous, const struct app_view *ne
 
 static bool spans_nodes(const regroup_view *view)
 {
-    for (int rank = 1; rank < view->size; rank++)
-        if (strcmp(view->members[rank].node, view->members[0].node) != 0)
+    for (int rank = 1; rank < view->size; rank++) {
+        const char *node = view->members[rank].node;
+        const char *previous = view->members[rank - 1].node;
+        if (node != previous && strcmp(node, previous) != 0) /* neighbours mostly share the string */
             return true;
+    }
     return false;
 }
 
@@ -193,6 +187,8 @@ void comm_slots_interrupt(regroup_group *group, size_t first_slot)
 void comm_slots_interrupt_for(regroup_group *group, const struct app_view *previous,
                               const struct app_view *next, const char *host)
 {
+    if (!group->backend.interrupt)
+        return;
     if (is_undisturbed(next->source))
         return; /* all work has ended, and a communicator may be kept */
     /* The subgroups go first, since a shrink waits for its kernels, and those can stand behind theirs. */

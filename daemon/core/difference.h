@@ -1,7 +1,4 @@
-/* A view as its difference from the one before, whose size does not grow with the group. A difference has all
- * of the view's fields, but lists only the members that do not hold the state of its step: the newcomers, and
- * those that are behind. With buddies it also lists those whose buddy has changed. The other members are
- * those of the view before, less the departed. */
+/* Makes and applies the differences between views that proto/difference.h describes. */
 #ifndef DAEMON_CORE_DIFFERENCE_H
 #define DAEMON_CORE_DIFFERENCE_H
 

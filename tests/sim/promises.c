@@ -22,6 +22,11 @@ void promises_see_view(const struct worker *worker, const Rg__View *view)
     ledger.was_seen = true;
     struct ledger_view *record = &ledger.views[view->epoch];
     record->seen_by |= worker_bit(worker);
+    if (view->is_difference) {
+        REQUIRE(member_is_out(&worker->member) || member_is_in_epoch(&worker->member, view->epoch - 1),
+                "%s got a difference from a view that it does not hold", worker->process.name);
+        return;
+    }
     bool is_same = view->n_members == record->size && ROUND_COUNT_OF(view).rounds == record->rounds &&
                    view->token.len == TOKEN_BYTES &&
                    memcmp(view->token.data, record->token, TOKEN_BYTES) == 0;

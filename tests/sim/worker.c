@@ -58,9 +58,12 @@ static void received(struct wire_end *end, void *received_message)
 {
     struct worker *worker = (struct worker *)end->process;
     Rg__ToClient *message = received_message;
-    if (message->body_case == RG__TO_CLIENT__BODY_VIEW)
+    bool is_view = message->body_case == RG__TO_CLIENT__BODY_VIEW;
+    if (is_view)
         promises_see_view(worker, message->view);
     member_receive(&worker->member, message);
+    if (is_view && member_view(&worker->member)) /* which it may have made from a difference */
+        promises_see_view(worker, member_view(&worker->member));
     worker_wake(worker);
 }
 

@@ -13,6 +13,7 @@ static uint64_t session_id;
 static unsigned report_count;
 static uint64_t reported_layout;
 static Rg__ToClient__BodyCase last_to_client;
+static bool last_view_was_difference;
 
 static void send_coordinator(void *context, const Rg__ToCoordinator *message)
 {
@@ -28,6 +29,8 @@ static void send_client(void *connection, const Rg__ToClient *message)
 {
     ck_assert_int_ne(message->body_case, RG__TO_CLIENT__BODY_REFUSAL);
     last_to_client = message->body_case;
+    if (last_to_client == RG__TO_CLIENT__BODY_VIEW)
+        last_view_was_difference = message->view->is_difference;
 }
 
 static struct page *map_page(void *connection, bool is_returning, const char **fault)
@@ -50,6 +53,17 @@ static void client_sends(const Rg__ToDaemon *message)
     agent_from_client(agent, session, message, now);
 }
 
+static void connect_and_join(bool takes_differences)
+{
+    session = agent_connect(agent, NULL, (struct client_credentials){0}, now);
+    client_sends(TO_DAEMON(HELLO, hello, MESSAGE(Hello, hello, .oldest_version = 1, .newest_version = 1)));
+    Rg__View *view = sample_view(1, 0, 1);
+    Rg__Join *join = MESSAGE(Join, join, .gpu = "", .name = "job", .settings = view->settings,
+                             .timeout_ms = 1000, .takes_differences = takes_differences);
+    client_sends(TO_DAEMON(JOIN, join, join));
+    message_free(view);
+}
+
 /* Leaves the client waiting for its first view. */
 static void start_joining(void)
 {
@@ -64,14 +78,7 @@ static void start_joining(void)
     };
     agent = agent_create(settings, effects);
     agent_attach(agent, 1, now);
-
-    session = agent_connect(agent, NULL, (struct client_credentials){0}, now);
-    client_sends(TO_DAEMON(HELLO, hello, MESSAGE(Hello, hello, .oldest_version = 1, .newest_version = 1)));
-    Rg__View *view = sample_view(1, 0, 1);
-    Rg__Join *join =
-        MESSAGE(Join, join, .gpu = "", .name = "job", .settings = view->settings, .timeout_ms = 1000);
-    client_sends(TO_DAEMON(JOIN, join, join));
-    message_free(view);
+    connect_and_join(false);
 }
 
 static void destroy_agent(void)
@@ -124,6 +131,32 @@ START_TEST(an_answer_to_a_query_does_not_end_the_wait_of_a_join)
     ck_assert_int_eq(last_to_client, RG__TO_CLIENT__BODY_VIEW);
 }
 
-RUN_TESTS(start_joining, destroy_agent,
+static bool second_view_comes_as_difference(void)
+{
+    install_first_view();
+    ck_assert(!last_view_was_difference);
+    Rg__View *difference = sample_view(2, 0, 0);
+    difference->is_difference = true;
+    last_to_client = RG__TO_CLIENT__BODY__NOT_SET;
+    agent_from_coordinator(agent, TO_AGENT(VIEW, view, difference), now);
+    message_free(difference);
+    ck_assert_int_eq(last_to_client, RG__TO_CLIENT__BODY_VIEW);
+    return last_view_was_difference;
+}
+
+START_TEST(a_member_gets_whole_views_by_default)
+{
+    ck_assert(!second_view_comes_as_difference());
+}
+
+START_TEST(a_member_that_asks_for_differences_gets_them)
+{
+    agent_disconnect(agent, session, "gone");
+    connect_and_join(true);
+    ck_assert(second_view_comes_as_difference());
+}
+
+RUN_TESTS(start_joining, destroy_agent, a_member_gets_whole_views_by_default,
+          a_member_that_asks_for_differences_gets_them,
           a_layout_that_keeps_changing_is_reported_a_few_times_and_then_at_the_tick,
           an_answer_to_a_query_does_not_end_the_wait_of_a_join)

@@ -297,7 +297,53 @@ START_TEST(a_build_from_before_a_member_became_a_spare_counts_for_no_later_view)
     build();
 }
 
-RUN_TESTS(open_a_step, free_member, only_a_later_view_allows_an_abort,
+/* What follows the first view when the member with this id has died after its vote. */
+#define DIFFERENCE_WITHOUT(id, in_epoch)                                                                     \
+    MESSAGE(View, view, .group = first->group, .name = first->name, .settings = first->settings,             \
+            .token = first->token, .epoch = (in_epoch), .step = 1, .is_difference = true, .n_departed = 1,   \
+            .departed = &(Rg__Departure *){                                                                  \
+                MESSAGE(Departure, departure, .member = first->members[id], .rule = RG__RULE__RULE_DIED)})
+
+START_TEST(a_difference_decides_the_vote_and_gives_the_whole_view)
+{
+    member_vote(&member, true);
+    receive(TO_CLIENT(VIEW, view, DIFFERENCE_WITHOUT(0, 2)));
+    ck_assert_int_eq(member_close_round(&member).result, REGROUP_OK);
+    const Rg__View *view = member_view(&member);
+    ck_assert(view->epoch == 2 && view->n_members == 3 && !view->is_difference && !view_owes_sync(view));
+    for (uint32_t rank = 0; rank < 3; rank++)
+        ck_assert_uint_eq(view->members[rank]->id, rank + 1);
+}
+
+START_TEST(a_difference_can_put_the_member_out)
+{
+    receive(TO_CLIENT(VIEW, view, DIFFERENCE_WITHOUT(1, 2)));
+    ck_assert(member_is_dismissed(&member) && member.final.result == REGROUP_EXCLUDED);
+}
+
+START_TEST(a_difference_that_skips_a_view_is_refused_and_allows_no_abort)
+{
+    receive(TO_CLIENT(VIEW, view, DIFFERENCE_WITHOUT(0, 3)));
+    assert_contains(member.final.reason, "malformed view");
+    ck_assert(!member_may_abort(&member));
+}
+
+START_TEST(a_difference_that_overfills_the_group_is_refused_and_leaves_the_view_whole)
+{
+    Rg__Member *newcomers[] = {MESSAGE(Member, member, .id = 4, .place = 4, .since_epoch = 2),
+                               MESSAGE(Member, member, .id = 5, .place = 5, .since_epoch = 2)};
+    Rg__View *difference = DIFFERENCE_WITHOUT(0, 2);
+    difference->members = newcomers;
+    difference->n_members = 2;
+    receive(TO_CLIENT(VIEW, view, difference));
+    assert_contains(member.final.reason, "malformed view");
+    ck_assert(member_view(&member)->epoch == 1 && member_view(&member)->n_members == SAMPLE_SIZE);
+}
+
+RUN_TESTS(open_a_step, free_member, a_difference_decides_the_vote_and_gives_the_whole_view,
+          a_difference_can_put_the_member_out, a_difference_that_skips_a_view_is_refused_and_allows_no_abort,
+          a_difference_that_overfills_the_group_is_refused_and_leaves_the_view_whole,
+          only_a_later_view_allows_an_abort,
           a_build_from_before_a_member_became_a_spare_counts_for_no_later_view,
           a_member_that_gives_up_names_the_latest_fault_of_its_link,
           a_member_that_is_turned_away_waits_as_for_an_absent_daemon_and_then_says_why,

@@ -102,6 +102,7 @@ void join_receive(struct agent *agent, struct session *session, const Rg__Join *
         return;
 
     session->join = clone_known_fields(join);
+    session->takes_differences = join->takes_differences;
     session->waiting_since_us = agent->now.us;
     if (join->view_ref)
         session_set_state(session, SESSION_RESUMING);

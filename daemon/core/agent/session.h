@@ -30,6 +30,7 @@ struct session {
     Rg__Join *join;              /* from the join on, with what a newcomer has been granted since */
     struct page *page;           /* from the join on. The client can write anything there, at any time */
     bool is_enrolled;            /* it is a spare, which may stay in SESSION_JOINING for any time */
+    bool takes_differences;      /* as its join says, which is no concern of the coordinator's */
     struct local_member *member; /* set exactly while SESSION_MEMBER */
 };
 

@@ -15,13 +15,16 @@
 #include "proto/rules.h"
 
 /* Takes the member with this id out of the group's array, and leaves NULL in its place. Returns NULL if the
- * group has no such member. */
-static struct local_member *take_member(struct local_group *group, uint32_t id)
+ * group has no such member. Members keep their order from view to view, so the search starts at *next, which
+ * is after the last one that was taken. */
+static struct local_member *take_member(struct local_group *group, uint32_t id, size_t *next)
 {
-    for (size_t i = 0; i < group->member_count; i++) {
+    for (size_t tried = 0; tried < group->member_count; tried++) {
+        size_t i = (*next + tried) % group->member_count;
         struct local_member *member = group->members[i];
         if (member && member->id == id) {
             group->members[i] = NULL;
+            *next = i + 1;
             return member;
         }
     }
@@ -51,11 +54,12 @@ static void replace_members(const struct agent *agent, struct local_group *group
     const Rg__View *view = group->view;
     struct local_member **members = NULL;
     size_t count = 0;
+    size_t next = 0;
     for (size_t rank = 0; rank < view->n_members; rank++) {
         const Rg__Member *listed = view->members[rank];
         if (strcmp(listed->node, agent->settings.node) != 0)
             continue;
-        struct local_member *member = take_member(group, listed->id);
+        struct local_member *member = take_member(group, listed->id, &next);
         if (!member)
             member = local_member_create(agent, group, listed);
         member->in_view = (struct local_member_in_view){.voted = ROUND_COUNT_OF(view)};
@@ -85,10 +89,13 @@ static void move_to_view(const struct agent *agent, struct local_group *group, c
         .released_round = start_round,
     };
 
-    /* The members of the old view all hear of it, since those that it leaves out learn from it why. */
-    for (size_t i = 0; i < group->member_count; i++)
-        if (group->members[i]->session)
-            session_send_view(agent, group->members[i]->session, group->view);
+    /* The members of the old view all hear of it, since those that it leaves out learn from it why. Each has
+     * been sent the old view on its present connection, so what did for the agent will do for them. */
+    for (size_t i = 0; i < group->member_count; i++) {
+        const struct session *session = group->members[i]->session;
+        if (session)
+            session_send_view(agent, session, session->takes_differences ? received : group->view);
+    }
     replace_members(agent, group);
 }
 
