@@ -169,12 +169,11 @@ def future_for(tensors: list[torch.Tensor]) -> "torch.futures.Future[Any]":
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
     """Finds the tensors in nested lists and tuples."""
-    if isinstance(value, torch.Tensor):
-        return [value]
+    if not isinstance(value, (list, tuple)):
+        return [value] if isinstance(value, torch.Tensor) else []
     tensors = []
-    if isinstance(value, list | tuple):
-        for item in value:
-            tensors += tensors_in(item)
+    for item in value:
+        tensors += tensors_in(item)
     return tensors
 
 

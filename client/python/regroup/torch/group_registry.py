@@ -27,6 +27,7 @@ from regroup.torch.connector import Connector
 from regroup.torch.group_ranks import Everyone, GroupRanks, LivePositions
 from regroup.torch.process_group import ProcessGroupRegroup
 from regroup.torch.round_tracker import RoundTracker
+from regroup.view import View
 
 if TYPE_CHECKING:
     from regroup.torch.job import Job
@@ -49,6 +50,7 @@ class GroupRegistry:
         self._connector = Connector(groups_outlast_views=not job.restarts)
         self._groups: list[ProcessGroupRegroup] = []
         self._entered_epoch = 0
+        self._entered_round: View | None = None  # each begin makes another View
         self._shrinks = itertools.count(1)
         rounds.on_renumbered = self._show_changes_to_pytorch
 
@@ -146,7 +148,7 @@ class GroupRegistry:
     def _step_for(self, channel: Channel, method: str) -> StepHandle:
         """Gloo never gives a wrong result, so a thread in the background may use a subgroup at any time."""
         latest = self.rounds.latest_view
-        is_gloo_subgroup = isinstance(channel, SubgroupChannel) and channel.backend_name == "gloo"
+        is_gloo_subgroup = channel.backend_name == "gloo" and isinstance(channel, SubgroupChannel)
         if is_gloo_subgroup and latest is not None and not self.rounds.is_callers_round():
             return self.rounds.handle(latest, is_of_round=False)
         view = self.rounds.open_view
@@ -161,12 +163,15 @@ class GroupRegistry:
         )
 
     def _enter_round(self, step: StepHandle) -> None:
+        if step.view is self._entered_round:
+            return
         self.rounds.numbering()
         if step.view_epoch > self._entered_epoch:
             self._entered_epoch = step.view_epoch
             self._job.communicator.enter_view(step.view_epoch)
         if not step.is_over():
             self._connector.enter_round(step, is_sync=self.rounds.sync_view is not None)
+            self._entered_round = step.view
 
     # Shrinking.
 

@@ -86,7 +86,7 @@ class _StreamWork(CompletedWork):
         """regroup's time limits take the place of the timeout."""
         if self._is_barrier:
             self.wait_on_host()
-        self._launch.make_stream_wait(torch.cuda.current_stream(self._stream.device))
+        self._launch.make_stream_wait(torch.cuda.current_stream(self._stream.device.index))
         return True
 
     def wait_on_host(self) -> None:
@@ -109,8 +109,15 @@ class _Lane:
 
     def __init__(self, device: torch.device) -> None:
         self.stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+        self.c_stream = ffi.cast("void *", self.stream.cuda_stream)
         self.launches: deque[_Launch] = deque()  # oldest first, which is the order in which they end
         self.is_used = False  # since the last commit
+        self._inputs_ready = torch.cuda.Event()  # type: ignore[no-untyped-call]
+
+    def wait_for(self, origin: torch.cuda.Stream) -> None:
+        """One event serves every launch, since a wait is for what the event had recorded at that time."""
+        self._inputs_ready.record(origin)
+        self._inputs_ready.wait(self.stream)
 
     def drop_finished_launches(self) -> None:
         while self.launches:
@@ -125,6 +132,7 @@ class Nccl(Communicator):
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
+        self._device_index = device.index  # which torch.cuda takes in half the time
         torch.cuda.set_device(device)  # whose context the library takes as it joins
         self._barrier_operand = torch.zeros(1, device="cpu").to(device)
         self._busy_lanes: dict[_Lane, None] = {}  # which outlast their groups while they hold tensors
@@ -189,7 +197,7 @@ class Nccl(Communicator):
     def launch(self, lane: _Lane, view: View, requests: Sequence[Request], step: StepHandle) -> CompletedWork:
         """`view` is the step's, or that of a subgroup."""
         # A thread other than the script's starts on the first GPU.
-        with self._launch_lock, torch.cuda.device(self.device):
+        with self._launch_lock, torch.cuda.device(self._device_index):
             if torch.cuda.is_current_stream_capturing():
                 raise Invalid("a collective cannot be captured: the graph would outlast its communicator")
             self._drop_finished_launches()
@@ -203,17 +211,17 @@ class Nccl(Communicator):
 
     def _enqueue(self, lane: _Lane, view: View, plan: Plan) -> _Launch:
         """An interruption or the member's end raises nothing here, since the commit will report it."""
-        origin = torch.cuda.current_stream(self.device)
-        lane.stream.wait_stream(origin)
+        origin = torch.cuda.current_stream(self._device_index)
+        lane.wait_for(origin)
         lane.is_used = True
         self._busy_lanes[lane] = None
-        c_stream = ffi.cast("void *", lane.stream.cuda_stream)
         try:
-            with suppress(Interrupted):
-                check(lib.regroup_nccl_enqueue(pointer_of(view), c_stream, plan.calls, len(plan.calls)))
-                if plan.has_copies:
-                    with torch.cuda.stream(lane.stream):
-                        plan.copy_results()
+            check(lib.regroup_nccl_enqueue(pointer_of(view), lane.c_stream, plan.calls, len(plan.calls)))
+            if plan.has_copies:
+                with torch.cuda.stream(lane.stream):
+                    plan.copy_results()
+        except Interrupted:
+            pass
         except Final:
             _leaked_tensors.extend(plan.tensors)
         finally:

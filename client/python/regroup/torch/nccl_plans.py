@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from regroup._native import ffi, lib
+from regroup._native import Pointer, ffi, lib
 from regroup.errors import Invalid
 from regroup.torch.communicator import Request
 from regroup.torch.nccl_reductions import NCCL_UINT8, Reduction, reduction_of
@@ -209,10 +209,11 @@ class Plan:
         """Adds one NCCL call. `rank` is its root or its peer."""
         if reduction is None:  # what is only moved goes as bytes, so its type does not matter
             reduction = Reduction(element_count=source.nbytes, type=NCCL_UINT8, operation=0, factor=None)
+        address = _address_of(source)
         call = {
             "function": function,
-            "input": ffi.cast("void *", source.data_ptr()),
-            "output": ffi.cast("void *", target.data_ptr()),
+            "input": address,
+            "output": address if target is source else _address_of(target),
             "count": reduction.element_count,
             "type": reduction.type,
             "reduction": reduction.operation,
@@ -220,7 +221,7 @@ class Plan:
         }
         if reduction.factor is not None:
             self.tensors.append(reduction.factor)
-            call["factor"] = ffi.cast("void *", reduction.factor.data_ptr())
+            call["factor"] = _address_of(reduction.factor)
             call["factor_is_on_device"] = reduction.factor.is_cuda
         if reduction.element_count > 0:
             self.calls.append(call)
@@ -255,20 +256,19 @@ class Plan:
     def _output_buffer(self, tensor: torch.Tensor) -> torch.Tensor:
         """Gives the memory to which NCCL writes an output."""
         tensor = self._hold(tensor)
-        if _is_plain(tensor):
-            return tensor
-        if _is_expanded(tensor):
-            raise Invalid("a collective cannot write to an expanded tensor, whose elements share memory")
-        result = self._hold(tensor.new_empty(tensor.shape))
-        self._copies.append((tensor, result))
-        return result
+        return tensor if _is_plain(tensor) else self._stand_in_for(tensor)
 
     def _in_place_buffer(self, tensor: torch.Tensor) -> torch.Tensor:
         """Gives the memory for an argument that is both input and output."""
-        buffer = self._output_buffer(tensor)
-        if not _is_plain(tensor):
-            buffer.copy_(tensor.detach())
-        return buffer
+        tensor = self._hold(tensor)
+        return tensor if _is_plain(tensor) else self._stand_in_for(tensor).copy_(tensor)
+
+    def _stand_in_for(self, output: torch.Tensor) -> torch.Tensor:
+        if _is_expanded(output):
+            raise Invalid("a collective cannot write to an expanded tensor, whose elements share memory")
+        stand_in = self._hold(output.new_empty(output.shape))
+        self._copies.append((output, stand_in))
+        return stand_in
 
     def _split(self, tensor: torch.Tensor, rows: Sequence[int]) -> Tensors:
         """Divides a tensor among the ranks: so many rows for each, or evenly if there are no numbers."""
@@ -297,6 +297,10 @@ class Plan:
         if not is_member or would_wait_for_itself:
             raise Invalid(f"rank {peer} is no other member of {self._size}")
         return peer
+
+
+def _address_of(tensor: torch.Tensor) -> Pointer:
+    return ffi.cast("void *", tensor.data_ptr())
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:

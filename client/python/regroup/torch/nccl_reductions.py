@@ -1,5 +1,6 @@
 """PyTorch's types and reductions, in NCCL's terms."""
 
+import functools
 from typing import Any, NamedTuple
 
 import torch
@@ -43,18 +44,23 @@ class Reduction(NamedTuple):
 def reduction_of(tensor: torch.Tensor, opts: Any) -> Reduction:
     """`opts` are the options of PyTorch's call, or None for a sum. Raises Invalid if NCCL cannot do it."""
     reduce_op: Any = dist.ReduceOp(dist.ReduceOp.SUM) if opts is None else opts.reduceOp
-    name = reduce_op.op.name
-    dtype = tensor.dtype
-    if tensor.is_complex():  # which is reduced as twice as many real numbers
-        dtype = dtype.to_real()
-    if not _is_supported(name, dtype, is_complex=tensor.is_complex()):
-        raise Invalid(f"NCCL cannot reduce {tensor.dtype} by {name}")
-    if name == "SUM" and dtype == torch.bool:  # a sum of bytes could give 2, or wrap around to 0
-        name = "MAX"
+    name, dtype = _as_nccl_reduces(reduce_op.op, tensor.dtype)
     factor = None
     if name == "PREMUL_SUM":
         factor = premul_factor(reduce_op, dtype, tensor.device)
     return Reduction(tensor.nbytes // dtype.itemsize, _TYPES[dtype], _OPERATIONS[name], factor)
+
+
+@functools.cache  # since even the name of an operation takes PyTorch microseconds
+def _as_nccl_reduces(operation: Any, given: torch.dtype) -> tuple[str, torch.dtype]:
+    """Gives the name of the operation, and the type of the elements."""
+    name = operation.name
+    dtype = given.to_real()  # complex numbers are reduced as twice as many real ones
+    if not _is_supported(name, dtype, is_complex=given.is_complex):
+        raise Invalid(f"NCCL cannot reduce {given} by {name}")
+    if name == "SUM" and dtype == torch.bool:  # a sum of bytes could give 2, or wrap around to 0
+        name = "MAX"
+    return name, dtype
 
 
 def _is_supported(name: str, dtype: torch.dtype, *, is_complex: bool) -> bool:

@@ -38,15 +38,18 @@ COMMUNICATING_METHODS = (*_OPTIONS_OF_METHOD, *POINT_TO_POINT_METHODS)
 
 # These take a list for each argument, and also have a short form that takes each list's only element.
 _HAVE_SHORT_FORM = ("allgather", "allreduce", "broadcast", "gather", "reduce", "reduce_scatter", "scatter")
+_DATA_TYPES = (list, tuple, torch.Tensor)
 
 
 def make_request(method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Request:
     """Gives the long form of a call, with no keywords."""
-    values = [*arguments, *(keywords[name] for name in sorted(keywords, key=_position_of_keyword))]
+    values = list(arguments)
+    if keywords:
+        values += (keywords[name] for name in sorted(keywords, key=_position_of_keyword))
     if method in POINT_TO_POINT_METHODS:
         return Request(method, tuple(values))
 
-    data = [value for value in values if isinstance(value, torch.Tensor | list | tuple)]
+    data = [value for value in values if isinstance(value, _DATA_TYPES)]
     if method in _HAVE_SHORT_FORM and any(isinstance(value, torch.Tensor) for value in data):
         data = [_in_list(value) for value in data]
     return Request(method, (*data, _options_from(method, values)))

@@ -33,6 +33,7 @@ class RoundTracker:
         self._numbered_epoch = 0
         self._groups_ranks: weakref.WeakSet[GroupRanks] = weakref.WeakSet()
         self._failed_epoch = 0  # a round that fails always ends its view
+        self._latest_handle: StepHandle | None = None
         self._is_committing = False
         self._driving_thread = threading.get_ident()
 
@@ -104,6 +105,13 @@ class RoundTracker:
             pointer_of(latest)  # which raises after the leave, or once a begin has come to another view
 
     def handle(self, view: View, *, is_of_round: bool = True) -> StepHandle:
+        """Each collective asks for one, so the latest is kept."""
+        handle = self._latest_handle
+        if handle is None or handle.view is not view or handle.is_of_round != is_of_round:
+            handle = self._latest_handle = self._make_handle(view, is_of_round=is_of_round)
+        return handle
+
+    def _make_handle(self, view: View, *, is_of_round: bool) -> StepHandle:
         def is_over() -> bool:
             try:
                 self.check(view.epoch)
