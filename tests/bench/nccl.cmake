@@ -6,4 +6,7 @@ if(REGROUP_HAVE_CUDA)
   add_executable(bench_nccl_regroup bench/nccl/with_regroup.c)
   target_link_libraries(bench_nccl_regroup PRIVATE bench_nccl_trial regroup)
   add_dependencies(bench_nccl_bare worker_nccl) # the tests ask that one for the version of NCCL
+  add_executable(bench_nccl_calls bench/nccl/calls.c bench/nccl/mailbox.c bench/members/board.c)
+  target_link_libraries(bench_nccl_calls PRIVATE nccl cuda_runtime regroup)
+  add_dependencies(bench_nccl_calls worker_nccl)
 endif()

@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 
 import pytest
-from bench import charts, isolation, report, systems, trials
+from bench import calls, charts, isolation, report, systems, trials
 from bench.board import Board
 from bench.row import Row
 from harness.processes import PATIENCE
@@ -31,6 +31,13 @@ def test_a_trial_of_the_kill_case_finishes(monkeypatch, tmp_path):
     sample = trials.run_trial(system, 1, 4)
     assert sample is not None, [log.read_text() for log in tmp_path.iterdir()]
     assert sample > 0
+
+
+def test_a_trial_of_the_nccl_calls_finishes():
+    if obstacle := calls.obstacle():
+        pytest.skip(obstacle)
+    blocking, nonblocking = calls.rows_from_c(1)
+    assert min(*blocking.ours, *blocking.peer, *nonblocking.peer) > 0
 
 
 def test_the_board_gives_the_slowest_member(tmp_path):
