@@ -23,8 +23,8 @@ struct known_node {
     uint64_t attached_term;              /* to which its agent has attached over this link; 0 if none */
     uint32_t state_version;              /* as of its latest link; 0 for this node itself */
     uint64_t boot;                       /* likewise */
-    bool reads_rosters;                  /* likewise */
-    bool relays;                         /* likewise */
+    bool reads_compact_views;            /* likewise */
+    bool relays;                         /* likewise: it takes orders to be a relay or a leaf */
     struct link_quality quality;         /* of its links to this node */
     bool is_blocked;                     /* as its latest heartbeat said, so that outage is counted */
     bool has_bad_links;                  /* as it says in its heartbeats */

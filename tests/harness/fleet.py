@@ -41,9 +41,9 @@ class Fleet:
     def coordinator(self):
         return self.voters[self.do("look")["coordinator"]]
 
-    def plant(self):
+    def set_up_tree(self):
         """Until the votes go through relays."""
-        return self.do("plant")
+        return self.do("set_up_tree")
 
     def weigh_vote(self):
         return self.do("weigh", self.coordinator().pid)
@@ -59,7 +59,7 @@ class Fleet:
 
 
 class BareFleet(Fleet):
-    def plant(self):
+    def set_up_tree(self):
         """Every node votes directly."""
         return self.do("vote")
 

@@ -395,7 +395,7 @@ static void lost_leaf_still_served(void)
 }
 
 /* No leaf can reach the first relay, so another takes its place. */
-static void branch_never_replanted(void)
+static void relay_never_replaced(void)
 {
     cut_from_the_relay(b);
     cut_from_the_relay(c);
@@ -455,7 +455,7 @@ static const struct scenario {
     {.name = "relay_waits_for_ever", .script = relay_waits_for_ever, .has_a_tree = true},
     {.name = "release_not_repeated", .script = release_not_repeated, .has_a_tree = true},
     {.name = "lost_leaf_still_served", .script = lost_leaf_still_served, .has_a_tree = true},
-    {.name = "branch_never_replanted", .script = branch_never_replanted, .has_a_tree = true},
+    {.name = "relay_never_replaced", .script = relay_never_replaced, .has_a_tree = true},
 };
 
 /* The script starts with every member built and about to begin its first step. */

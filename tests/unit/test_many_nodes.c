@@ -14,8 +14,7 @@ enum { NODES = 200, MEMBERS = 8 };
 /* The other end of a link, for which the test speaks. */
 struct remote_node {
     struct peer *peer;
-    char
-        heard[64]; /* a letter for each message that it got: whole view, difference, fence, release or beat */
+    char heard[64]; /* a letter for each message: whole view, difference, fence, release or beat */
 };
 
 static struct remote_node remotes[NODES];

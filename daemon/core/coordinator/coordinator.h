@@ -6,7 +6,7 @@
  *
  *     queries/    answers the regroup command, and carries out the operator's commands
  *     admission/  holds founders until their group forms, and spares until they get a place
- *     voting/     counts the votes for each round, releases it, and plants the tree of relays
+ *     voting/     counts the votes for each round, releases it, and sets up the tree of relays
  *     recovery/   takes a group from a failure to its next view: FENCE, DECIDE, REBUILD
  *     changes/    works out which planned changes can be made, and stops the members at a step boundary
  *     detection/  finds the members that have failed, and the waits that have lasted too long

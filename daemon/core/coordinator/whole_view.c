@@ -2,20 +2,20 @@
 
 #include <stdlib.h>
 
+#include "daemon/core/compact_view.h"
 #include "daemon/core/coordinator/model/effects.h"
 #include "daemon/core/coordinator/voting/tree.h"
-#include "daemon/core/roster.h"
 
 /* A group also counts as large if relay_from says so. */
-enum { ROSTER_NODES_MIN = 64 };
+enum { COMPACT_VIEW_NODES_MIN = 64 };
 
-static bool takes_a_roster(const struct coordinator *coordinator, const struct group_state *group,
-                           const struct group_node *node)
+static bool takes_a_compact_view(const struct coordinator *coordinator, const struct group_state *group,
+                                 const struct group_node *node)
 {
-    if (group->node_count < ROSTER_NODES_MIN && !vote_tree_is_wanted(coordinator, group))
+    if (group->node_count < COMPACT_VIEW_NODES_MIN && !vote_tree_is_wanted(coordinator, group))
         return false;
     const struct known_node *known = node_table_find(coordinator->inputs.known_nodes, node->name);
-    return known && known->reads_rosters;
+    return known && known->reads_compact_views;
 }
 
 static void send_own_members(struct coordinator *coordinator, const struct group_state *group,
@@ -34,12 +34,12 @@ static void send_own_members(struct coordinator *coordinator, const struct group
 void whole_view_send(struct coordinator *coordinator, struct group_state *group,
                      const struct group_node *node)
 {
-    if (!takes_a_roster(coordinator, group, node)) {
+    if (!takes_a_compact_view(coordinator, group, node)) {
         effect_send(coordinator, node->name, TO_AGENT(VIEW, view, (Rg__View *)group->view));
         return;
     }
-    if (!group->roster)
-        group->roster = roster_of(group->view);
+    if (!group->compact_view)
+        group->compact_view = compact_view_of(group->view);
     send_own_members(coordinator, group, node);
-    effect_send(coordinator, node->name, TO_AGENT(ROSTER, roster, group->roster));
+    effect_send(coordinator, node->name, TO_AGENT(COMPACT_VIEW, compact_view, group->compact_view));
 }

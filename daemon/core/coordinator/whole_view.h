@@ -4,7 +4,7 @@
 
 #include "daemon/core/coordinator/model/group_state.h"
 
-/* In a large group it goes as a roster, unless the node's daemon is too old for that. */
+/* In a large group it goes as a compact view, unless the node's daemon is too old for that. */
 void whole_view_send(struct coordinator *coordinator, struct group_state *group,
                      const struct group_node *node);
 

@@ -50,7 +50,7 @@ struct node {
     struct node_attachment attachment;
     struct queue loopback; /* between the agent and this node's own coordinator; node_settle empties it */
     struct view_fanout fanout;
-    Rg__OwnMembers *own_members; /* until the roster that follows them; or NULL */
+    Rg__OwnMembers *own_members; /* until the compact view that follows them; or NULL */
 
     /* relaying.c */
     struct relays *relays;

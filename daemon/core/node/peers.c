@@ -275,7 +275,7 @@ struct peer *node_link_opened(struct node *node, void *link, const char *dialled
     Rg__PeerHello *hello = MESSAGE(PeerHello, peer_hello, .oldest_version = PEER_PROTOCOL_VERSION,
                                    .newest_version = PEER_PROTOCOL_VERSION, .node = (char *)node_name(node),
                                    .boot = node->boot, .state_version = STATE_VERSION);
-    hello->reads_rosters = true;
+    hello->reads_compact_views = true;
     hello->relays = node->settings.agent.relay_from > 0;
     hello->listens_at = node->settings.listens_at;
     hello->labels = node->self->labels;
@@ -318,7 +318,7 @@ static void open_accepted_link(struct node *node, struct peer *peer, const Rg__P
     known_node->peer = peer;
     known_node->unlinked_us = 0;
     known_node->state_version = hello->state_version ? hello->state_version : 1;
-    known_node->reads_rosters = hello->reads_rosters;
+    known_node->reads_compact_views = hello->reads_compact_views;
     known_node->relays = hello->relays;
     memcpy(known_node->address, peer->address, sizeof known_node->address);
     known_node_set_labels(known_node, hello->labels);

@@ -4,8 +4,7 @@
 #include "daemon/core/node/peers.h"
 #include "daemon/core/node/routing.h"
 
-/* The coordinator answers each heartbeat, so after this many without a word it may not hear this node either.
- */
+/* The coordinator answers each heartbeat, so after this many without a word the link may be cut. */
 enum { OUT_OF_TOUCH_HEARTBEATS = 3 };
 
 static bool has_view(void *context, uint64_t group, uint32_t epoch)

@@ -5,8 +5,8 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "daemon/core/compact_view.h"
 #include "daemon/core/node/peers.h"
-#include "daemon/core/roster.h"
 
 /* The tag of an item in the loopback queue. */
 enum loopback_receiver { LOOPBACK_TO_COORDINATOR, LOOPBACK_TO_AGENT };
@@ -58,7 +58,7 @@ void routing_send_directly(void *context, const Rg__ToCoordinator *message)
 
 static enum fanout_kind fanout_kind_of(const struct node *node, const Rg__ToAgent *message)
 {
-    if (message->body_case == RG__TO_AGENT__BODY_ROSTER)
+    if (message->body_case == RG__TO_AGENT__BODY_COMPACT_VIEW)
         return FANOUT_SHARED_VIEW;
     if (message->body_case != RG__TO_AGENT__BODY_VIEW)
         return FANOUT_UNSHARED;
@@ -94,15 +94,15 @@ void routing_deliver_to_coordinator(struct node *node, struct known_node *sender
         coordinator_receive(node->coordinator, sender->name, message, node_now(node));
 }
 
-static void receive_roster(struct node *node, const Rg__Roster *roster)
+static void receive_compact_view(struct node *node, const Rg__CompactView *compact)
 {
-    Rg__View *view = node->own_members ? roster_expand(roster, node->own_members) : NULL;
+    Rg__View *view = node->own_members ? compact_view_expand(compact, node->own_members) : NULL;
     message_free(node->own_members);
     node->own_members = NULL;
     if (view)
         agent_from_coordinator(node->agent, TO_AGENT(VIEW, view, view), node_now(node));
     else
-        node_warn(node, "ignoring a malformed roster from the coordinator");
+        node_warn(node, "ignoring a malformed compact view from the coordinator");
     message_free(view);
 }
 
@@ -120,8 +120,8 @@ void routing_deliver_to_agent(struct node *node, const struct peer *peer, const 
         message_free(node->own_members);
         node->own_members = message_clone(&message->own_members->base);
         break;
-    case RG__TO_AGENT__BODY_ROSTER:
-        receive_roster(node, message->roster);
+    case RG__TO_AGENT__BODY_COMPACT_VIEW:
+        receive_compact_view(node, message->compact_view);
         break;
     case RG__TO_AGENT__BODY_BRANCH:
         if (node->settings.agent.relay_from > 0)

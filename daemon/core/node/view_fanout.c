@@ -10,7 +10,7 @@
 
 enum { VARINT_BYTES_MAX = 5, END_OF_TERM_BYTES_MAX = 32 * FANOUT_BYTES_PER_TURN };
 
-enum fanout_form { FORM_WHOLE, FORM_DIFFERENCE, FORM_ROSTER };
+enum fanout_form { FORM_WHOLE, FORM_DIFFERENCE, FORM_COMPACT };
 
 /* What determines the bytes of a shared view. */
 struct fanout_key {
@@ -70,12 +70,12 @@ static void forget_latest_view(struct view_fanout *fanout)
 
 static struct fanout_key key_of(const Rg__ToAgent *message)
 {
-    bool is_roster = message->body_case == RG__TO_AGENT__BODY_ROSTER;
-    assert(is_roster || message->body_case == RG__TO_AGENT__BODY_VIEW);
-    const Rg__View *view = is_roster ? message->roster->view : message->view;
+    bool is_compact = message->body_case == RG__TO_AGENT__BODY_COMPACT_VIEW;
+    assert(is_compact || message->body_case == RG__TO_AGENT__BODY_VIEW);
+    const Rg__View *view = is_compact ? message->compact_view->view : message->view;
     struct fanout_key key = {.group = view->group, .epoch = view->epoch, .form = FORM_WHOLE};
-    if (is_roster)
-        key.form = FORM_ROSTER;
+    if (is_compact)
+        key.form = FORM_COMPACT;
     else if (view->is_difference)
         key.form = FORM_DIFFERENCE;
     return key;

@@ -13,8 +13,7 @@
 enum { LOSSY_RESENT = 4, LOSSY_TICKS = 10 };
 
 static const state_set relay_link_transitions[] = {
-    /* It has reached a leaf's relay, or its join has come. Or no duty wants it, or it ends or stays silent.
-     */
+    /* A leaf has reached its relay, or the join has come. Or it is unwanted, ends or stays silent. */
     [RELAY_LINK_NEW] = TO(RELAY_LINK_SERVING) | TO(RELAY_LINK_CLOSING),
     /* Its duty ends. Or it breaks, is too slow or loses packets. */
     [RELAY_LINK_SERVING] = TO(RELAY_LINK_CLOSING),
@@ -235,8 +234,7 @@ struct relay_link *relays_link_opened(struct relays *relays, void *io_link, cons
     return link;
 }
 
-/* Returns false for a message that is out of turn. Rule 4: a vote or a release counts only in its own epoch.
- */
+/* Returns false for a message that is out of turn. Rule 4: a vote or a release counts only in its epoch. */
 static bool receive_while_serving(struct relays *relays, struct relay_link *link,
                                   const Rg__RelayMessage *message)
 {
@@ -328,8 +326,9 @@ static void watch_link(struct relays *relays, struct relay_link *link, bool was_
     }
 }
 
-/* Those of an earlier view last until this tick, so that closing their links does not hold up a recovery. A
- * relay that has lost touch with the coordinator would still answer its leaves' pings. */
+/* The duties of an earlier view last until this tick, so that closing their links does not delay a recovery.
+ * A relay that has lost touch with the coordinator must give up too: it would still answer its leaves' pings,
+ * and so keep them waiting. */
 static void drop_useless_duties(struct relays *relays, bool hears_coordinator)
 {
     bool relays_any = false;

@@ -17,8 +17,7 @@ struct peer_acceptor {
 bool acceptor_open(struct peer_acceptor *acceptor, struct link_set *set, const char *address,
                    char error[TEXT_BYTES_MAX]);
 
-/* At a numeric host, on a port that the kernel chooses and that bound then names. On failure it stays closed.
- */
+/* Listens at a numeric host, on an ephemeral port, and sets bound to both. On failure it stays closed. */
 bool acceptor_open_any_port(struct peer_acceptor *acceptor, struct link_set *set,
                             const struct links_listener *listener, const char *host,
                             struct address_text *bound);

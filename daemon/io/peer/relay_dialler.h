@@ -5,8 +5,7 @@
 
 #include "daemon/io/peer/link.h"
 
-/* The address is a numeric HOST:PORT. If a link opens, the listener gets that as the name that was dialled.
- */
+/* The address is a numeric HOST:PORT. If a link opens, the listener gets it as the name that was dialled. */
 void relay_dial(struct link_set *set, const struct links_listener *listener, const char *address);
 
 #endif

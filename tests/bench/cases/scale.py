@@ -38,7 +38,7 @@ def pause():
 
 def time_rounds(fleet, trials, samples):
     pause()
-    fleet.plant()
+    fleet.set_up_tree()
     for _ in range(trials):
         pause()
         samples["vote"].append(fleet.do("vote")["ms"])
@@ -79,7 +79,7 @@ def time_losses(fleet, trials, samples):
         time.sleep(max(1, judged - time.monotonic()))
     last = fleet.do("vote")
     for rack in random.sample(range(fleet.nodes // RACK), trials):
-        fleet.plant()
+        fleet.set_up_tree()
         pause()
         samples["rack"].append(fleet.do("rack", rack * RACK, RACK)["ms"])
         pause()

@@ -3,7 +3,7 @@
  *   dial              until every node has its links and a coordinator
  *   found             until every node has the first view
  *   vote              until every node has the release
- *   plant             votes until a vote has passed through a complete tree of relays
+ *   set_up_tree       votes until a vote has passed through a complete tree of relays
  *   weigh PID         a vote while the heartbeats are held back, with the CPU time of that voter for it
  *   fault NODE        one of its members dies; until every node has the next view
  *   rack FIRST COUNT  these nodes fall silent; until every other has a view without them
@@ -60,7 +60,7 @@ static void vote(void)
 }
 
 /* The last vote comes after the relays have told the coordinator of their leaves. */
-static void plant(void)
+static void set_up_tree(void)
 {
     do
         vote();
@@ -114,8 +114,8 @@ static void perform(const char *command, size_t first, size_t second)
         await_view(epoch, 0);
     } else if (strcmp(command, "vote") == 0) {
         vote();
-    } else if (strcmp(command, "plant") == 0) {
-        plant();
+    } else if (strcmp(command, "set_up_tree") == 0) {
+        set_up_tree();
     } else if (strcmp(command, "weigh") == 0 && first > 1) {
         weigh((pid_t)first);
     } else if (strcmp(command, "fault") == 0 && first < node_count) {

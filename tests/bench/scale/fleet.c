@@ -294,8 +294,8 @@ static void receive_from_coordinator(struct fleet_node *node, const Rg__ToAgent 
 {
     if (message->body_case == RG__TO_AGENT__BODY_VIEW) {
         install(node, message->view);
-    } else if (message->body_case == RG__TO_AGENT__BODY_ROSTER) {
-        install(node, message->roster->view);
+    } else if (message->body_case == RG__TO_AGENT__BODY_COMPACT_VIEW) {
+        install(node, message->compact_view->view);
     } else if (message->body_case == RG__TO_AGENT__BODY_FENCE && message->fence->epoch == node->epoch) {
         node->is_fenced = true;
         send_report(node);
@@ -365,7 +365,7 @@ static void on_opened(struct scale_wire *wire)
     Rg__PeerHello *hello =
         MESSAGE(PeerHello, peer_hello, .oldest_version = PEER_PROTOCOL_VERSION,
                 .newest_version = PEER_PROTOCOL_VERSION, .node = node->name, .boot = node->first_id + 1);
-    hello->reads_rosters = true;
+    hello->reads_compact_views = true;
     hello->relays = true;
     wire_send(wire, &TO_PEER(HELLO, hello, hello)->base);
 }

@@ -3,18 +3,20 @@
 from harness.fleet import BareFleet, Fleet
 from harness.processes import wait_until
 
-NODES = 81  # enough for a roster, and for a tree of 9 branches that outlasts the loss of a rack
+NODES = 81  # enough for a compact view, and for a tree of 9 branches that outlasts the loss of a rack
 
 
 def test_many_nodes_come_through_a_fault_a_failover_and_the_loss_of_a_rack(lab):
     fleet = Fleet(lab, NODES, silence_timeout="4s")
     assert fleet.do("vote")["vote_messages"] >= 2 * NODES
-    wait_until(lambda: fleet.plant()["vote_messages"] == 3 * 9, "a vote takes three messages for each branch")
+    wait_until(
+        lambda: fleet.set_up_tree()["vote_messages"] == 3 * 9, "a vote takes three messages for each branch"
+    )
     assert fleet.do("fault", 5)["departed"] == 1
     before = fleet.do("vote")
     after = fleet.fail_over()
     assert after["term"] > before["term"] and after["epoch"] == 2
-    fleet.plant()
+    fleet.set_up_tree()
     assert fleet.do("rack", 4, 4)["falsely_departed"] == 0
     fleet.do("vote")
     members = fleet.coordinator().groups()["scale"]["members"]

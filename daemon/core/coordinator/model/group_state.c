@@ -9,8 +9,8 @@
 #include "daemon/core/coordinator/planner/compare.h"
 
 enum {
-    BRANCH_NODES_MIN = 3, /* a relay of a single leaf would gather nothing */
-    AMPLE_BRANCHES = 32,  /* there are more only once these are full */
+    BRANCH_NODES_MIN = 3,   /* a relay of a single leaf would gather nothing */
+    BRANCHES_SOFT_MAX = 32, /* there are more only once these are full */
 };
 
 static int compare_ranks_by_node(const void *left, const void *right, void *view)
@@ -63,7 +63,7 @@ static void list_nodes(struct group_state *group)
 static size_t count_branches(size_t node_count)
 {
     size_t count = 1;
-    while (count < AMPLE_BRANCHES && count * count < node_count &&
+    while (count < BRANCHES_SOFT_MAX && count * count < node_count &&
            (count + 1) * BRANCH_NODES_MIN <= node_count)
         count++;
     return MAX(count, howmany(node_count, BRANCH_NODES_MAX));
@@ -118,7 +118,7 @@ void group_state_destroy(struct group_state *group)
     pending_changes_free(&group->reports.pending);
     for (size_t i = 0; i < group->node_count; i++)
         message_free(group->nodes[i].positions);
-    message_free(group->roster);
+    message_free(group->compact_view);
     free(group->branches);
     free(group->nodes);
     free(group->ranks_by_node);

@@ -23,10 +23,9 @@ struct group_node {
     bool is_lost;      /* detection/node_loss.c */
 
     /* voting/votes.c */
-    struct round_count
-        voted;            /* the latest round that all of its members have prepared, by its direct votes */
-    uint64_t voted_calls; /* the digest of their collectives in that round; 0 if it is not known */
-    bool commits_locally; /* one of its members does */
+    struct round_count voted; /* its latest direct vote: all of its members have prepared that round */
+    uint64_t voted_calls;     /* the digest of their collectives in that round; 0 if it is not known */
+    bool commits_locally;     /* one of its members does */
 
     /* detection/positions.c */
     Rg__Positions *positions; /* the latest that it has sent; or NULL */
@@ -36,19 +35,19 @@ struct group_node {
 /* voting/tree.c, which has the table of moves. */
 enum branch_state {
     BRANCH_DIRECT,   /* it has no relay */
-    BRANCH_ASKING,   /* the relay has its order, and has yet to say where it listens */
-    BRANCH_STANDING, /* the leaves have theirs too */
+    BRANCH_STARTING, /* the relay has its order, and has yet to say where it listens */
+    BRANCH_ACTIVE,   /* the leaves have theirs too */
 };
 
 struct branch_relay {
     enum branch_state state;
-    uint64_t id;             /* of the latest planting */
-    uint32_t index;          /* of the relay among the branch's nodes */
-    uint64_t ordered;        /* the leaves that were sent to it */
-    uint64_t linked;         /* those that its latest vote named */
-    uint64_t lost;           /* those that have lost it since they were sent */
-    uint32_t planting_count; /* in this view */
-    uint64_t due_us;         /* it is not planted again before then */
+    uint64_t id;          /* of the latest setup */
+    uint32_t index;       /* of the relay among the branch's nodes */
+    uint64_t ordered;     /* the leaves that were sent to it */
+    uint64_t linked;      /* those that its latest vote named */
+    uint64_t lost;        /* those that have lost it since they were sent */
+    uint32_t setup_count; /* in this view */
+    uint64_t due_us;      /* it is not set up again before then */
 };
 
 /* voting/votes.c */
@@ -222,8 +221,8 @@ struct group_state {
     bool is_inherited;        /* groups.c: the view was stored under an earlier coordinator */
     bool restart_is_proposed; /* reports.c: the log has been offered that a member allows a restart */
 
-    bool tree_was_warned_of; /* voting/tree.c */
-    Rg__Roster *roster;      /* whole_view.c: the view in short; NULL until a node needs it */
+    bool tree_was_warned_of;       /* voting/tree.c */
+    Rg__CompactView *compact_view; /* whole_view.c: NULL until a node needs it */
 
     struct group_node *nodes; /* by name */
     size_t node_count;

@@ -9,23 +9,28 @@
 #include "proto/transitions.h"
 
 enum {
-    PAUSE_DOUBLINGS_MAX = 7, /* the pause between two plantings starts at silence_timeout */
-    PLANTINGS_BEFORE_WARNING = 3,
+    PAUSE_DOUBLINGS_MAX = 7, /* the pause between two setups starts at silence_timeout */
+    SETUPS_BEFORE_WARNING = 3,
 };
 
 static const state_set branch_transitions[] = {
-    /* It is planted. */
-    [BRANCH_DIRECT] = TO(BRANCH_ASKING),
-    /* The relay answers. Or it has not by the next planting, or the tree is dismissed. */
-    [BRANCH_ASKING] = TO(BRANCH_STANDING) | TO(BRANCH_DIRECT),
-    /* It lacks a leaf at the next planting, or the tree is dismissed. */
-    [BRANCH_STANDING] = TO(BRANCH_DIRECT),
+    /* It is set up. */
+    [BRANCH_DIRECT] = TO(BRANCH_STARTING),
+    /* The relay answers. Or it has not by the next setup, or the tree is dismissed. */
+    [BRANCH_STARTING] = TO(BRANCH_ACTIVE) | TO(BRANCH_DIRECT),
+    /* It lacks a leaf at the next setup, or the tree is dismissed. */
+    [BRANCH_ACTIVE] = TO(BRANCH_DIRECT),
 };
 
 static void set_state(struct branch_relay *relay, enum branch_state state)
 {
     assert(TRANSITION_IS_ALLOWED(branch_transitions, relay->state, state));
     relay->state = state;
+}
+
+static bool has_bit(uint64_t set, uint32_t index)
+{
+    return (set >> index) & 1;
 }
 
 /* The leaves that get their releases from the relay. */
@@ -43,7 +48,7 @@ static void send_order(struct coordinator *coordinator, const struct group_state
     effect_send(coordinator, branch->nodes[index].name, TO_AGENT(BRANCH, branch, order));
 }
 
-/* ---- Planting ---- */
+/* ---- Setting up ---- */
 
 bool vote_tree_is_wanted(const struct coordinator *coordinator, const struct group_state *group)
 {
@@ -69,10 +74,11 @@ static uint32_t choose_relay(const struct group_branch *branch, uint64_t willing
 {
     const struct branch_relay *relay = &branch->relay;
     bool was_reached = 2 * __builtin_popcountll(served_leaves(relay)) > __builtin_popcountll(relay->ordered);
-    uint32_t index = relay->planting_count == 0 || was_reached ? relay->index : relay->index + 1;
-    while (!(willing >> index % branch->node_count & 1))
-        index++;
-    return index % branch->node_count;
+    bool keeps_relay = relay->setup_count == 0 || was_reached;
+    uint32_t index = (keeps_relay ? relay->index : relay->index + 1) % branch->node_count;
+    while (!has_bit(willing, index))
+        index = (index + 1) % branch->node_count;
+    return index;
 }
 
 /* Each leaf that had reached the relay answers that it has lost it, and so gets the latest release. */
@@ -84,7 +90,7 @@ static void dismiss(struct coordinator *coordinator, const struct group_state *g
         return;
     set_state(relay, BRANCH_DIRECT);
     for (uint32_t i = 0; i < branch->node_count; i++)
-        if (relay->ordered >> i & 1)
+        if (has_bit(relay->ordered, i))
             send_order(coordinator, group, branch, i, RG__BRANCH__ROLE__DIRECT, NULL);
     send_order(coordinator, group, branch, relay->index, RG__BRANCH__ROLE__DIRECT, NULL);
     relay->ordered = 0;
@@ -94,7 +100,7 @@ static void dismiss(struct coordinator *coordinator, const struct group_state *g
 static void warn_of_failures(struct coordinator *coordinator, struct group_state *group,
                              const struct group_branch *branch)
 {
-    if (branch->relay.planting_count < PLANTINGS_BEFORE_WARNING || group->tree_was_warned_of)
+    if (branch->relay.setup_count < SETUPS_BEFORE_WARNING || group->tree_was_warned_of)
         return;
     group->tree_was_warned_of = true;
     char text[2 * TEXT_BYTES_MAX];
@@ -106,11 +112,11 @@ static void warn_of_failures(struct coordinator *coordinator, struct group_state
     effect_warn(coordinator, text);
 }
 
-static void plant(struct coordinator *coordinator, struct group_state *group, struct group_branch *branch)
+static void set_up(struct coordinator *coordinator, struct group_state *group, struct group_branch *branch)
 {
     struct branch_relay *relay = &branch->relay;
     uint64_t pause_ms = (uint64_t)coordinator->inputs.settings.silence_timeout_ms
-                        << MIN(relay->planting_count, (uint32_t)PAUSE_DOUBLINGS_MAX);
+                        << MIN(relay->setup_count, (uint32_t)PAUSE_DOUBLINGS_MAX);
     relay->due_us = coordinator->now.us + pause_ms * 1000;
     uint64_t willing = willing_nodes(coordinator, branch);
     if (__builtin_popcountll(willing) < 2) {
@@ -121,8 +127,8 @@ static void plant(struct coordinator *coordinator, struct group_state *group, st
     warn_of_failures(coordinator, group, branch);
     uint32_t index = choose_relay(branch, willing);
     dismiss(coordinator, group, branch);
-    set_state(relay, BRANCH_ASKING);
-    relay->planting_count++;
+    set_state(relay, BRANCH_STARTING);
+    relay->setup_count++;
     relay->index = index;
     effect_random(coordinator, &relay->id, sizeof relay->id);
     send_order(coordinator, group, branch, index, RG__BRANCH__ROLE__RELAY, NULL);
@@ -142,9 +148,9 @@ void vote_tree_tick(struct coordinator *coordinator, struct group_state *group)
         return;
     for (size_t i = 0; i < group->branch_count; i++) {
         const struct branch_relay *relay = &group->branches[i].relay;
-        bool is_complete = relay->state == BRANCH_STANDING && served_leaves(relay) == relay->ordered;
+        bool is_complete = relay->state == BRANCH_ACTIVE && served_leaves(relay) == relay->ordered;
         if (!is_complete && coordinator->now.us >= relay->due_us)
-            plant(coordinator, group, &group->branches[i]);
+            set_up(coordinator, group, &group->branches[i]);
     }
 }
 
@@ -166,28 +172,27 @@ void vote_tree_receive_ready(struct coordinator *coordinator, struct group_state
 {
     struct group_branch *branch = node->branch;
     struct branch_relay *relay = &branch->relay;
-    if (relay->state != BRANCH_ASKING || ready->id != relay->id || !is_the_relay(node) ||
+    if (relay->state != BRANCH_STARTING || ready->id != relay->id || !is_the_relay(node) ||
         strlen(ready->address) > ADDRESS_BYTES_MAX)
         return;
-    set_state(relay, BRANCH_STANDING);
+    set_state(relay, BRANCH_ACTIVE);
     relay->ordered = willing_nodes(coordinator, branch) & ~group_node_bit(node);
     relay->lost = 0;
     for (uint32_t i = 0; i < branch->node_count; i++)
-        if (relay->ordered >> i & 1)
+        if (has_bit(relay->ordered, i))
             send_order(coordinator, group, branch, i, RG__BRANCH__ROLE__LEAF, ready->address);
 }
 
 uint64_t vote_tree_receive_vote(const struct group_node *node, const Rg__RelayedVote *relayed)
 {
     struct branch_relay *relay = &node->branch->relay;
-    if (relay->state != BRANCH_STANDING || relayed->id != relay->id || !is_the_relay(node))
+    if (relay->state != BRANCH_ACTIVE || relayed->id != relay->id || !is_the_relay(node))
         return 0;
     relay->linked = relayed->leaves & relay->ordered;
     return relay->linked;
 }
 
-/* The relay may not know yet, and go on naming the leaf. So a leaf that is lost stays so for this planting.
- */
+/* The relay may not know yet, and go on naming the leaf. So the leaf stays lost until the next setup. */
 void vote_tree_receive_lost(const struct group_node *node, const Rg__Branch *lost)
 {
     if (lost->id == node->branch->relay.id)

@@ -1,9 +1,9 @@
 /* The tree through which a large group votes, so that a vote costs the coordinator three messages for each
  * branch, and not two for each node. daemon/core/relay/relays.h has the nodes' part.
  *
- * A branch is *planted* by making one of its nodes the relay, and then sending the others that one's address.
+ * A branch is set up by making one of its nodes the relay, and then sending the others that one's address.
  * Until a leaf has reached its relay, and after it has lost it, it votes directly. So the tree is never
- * waited for, and any part of it may be missing. A branch that lacks a leaf is planted anew, after a pause
+ * waited for, and any part of it may be missing. A branch that lacks a leaf is set up again, after a pause
  * that doubles each time. Nothing of the tree is stored, and each view starts without one. */
 #ifndef DAEMON_CORE_COORDINATOR_VOTING_TREE_H
 #define DAEMON_CORE_COORDINATOR_VOTING_TREE_H
@@ -13,7 +13,7 @@
 /* Whether the group has enough nodes for relay_from. */
 bool vote_tree_is_wanted(const struct coordinator *coordinator, const struct group_state *group);
 
-/* Plants the branches that are due. */
+/* Sets up the branches that are due. */
 void vote_tree_tick(struct coordinator *coordinator, struct group_state *group);
 
 /* Has every node vote directly. */

@@ -29,8 +29,7 @@ void voting_note_local_commits(struct coordinator *coordinator, struct group_sta
 /* An agent has seen a round of this view released, perhaps by an earlier coordinator. */
 void voting_note_earlier_release(struct group_state *group);
 
-/* For a node that has attached or lost its relay: repeats the latest release, and the poll if a vote is open.
- */
+/* For a node that has attached or lost its relay: repeats the latest release, and any open vote's poll. */
 void voting_repeat(struct coordinator *coordinator, const struct group_state *group,
                    const struct group_node *node);
 

@@ -1,6 +1,5 @@
-/* The members' numbers are found through the descriptor of Member, so that a new field cannot be forgotten.
- */
-#include "daemon/core/roster.h"
+/* The members' numbers are found through the descriptor of Member, so that a new one needs no code here. */
+#include "daemon/core/compact_view.h"
 
 #include <assert.h>
 #include <stdbool.h>
@@ -11,6 +10,7 @@
 #include "proto/bounds.h"
 #include "proto/envelope.h"
 
+/* The fixed64 fields, which are the random ones, have none. */
 static bool has_a_column(const ProtobufCFieldDescriptor *field)
 {
     bool is_number = field->type == PROTOBUF_C_TYPE_UINT32 || field->type == PROTOBUF_C_TYPE_UINT64 ||
@@ -35,7 +35,7 @@ static void write_number(Rg__Member *member, const ProtobufCFieldDescriptor *fie
         *(uint32_t *)at = (uint32_t)number;
 }
 
-/* ---- Making a roster ---- */
+/* ---- Making a compact view ---- */
 
 static Rg__Column *column_of(const Rg__View *view, const ProtobufCFieldDescriptor *field)
 {
@@ -57,52 +57,52 @@ static Rg__Column *column_of(const Rg__View *view, const ProtobufCFieldDescripto
     return column;
 }
 
-static void add_nodes(Rg__Roster *roster, const Rg__View *view)
+static void add_nodes(Rg__CompactView *compact, const Rg__View *view)
 {
-    roster->nodes = allocate(view->n_members, sizeof(char *));
-    roster->run_lengths = allocate(view->n_members, sizeof *roster->run_lengths);
+    compact->nodes = allocate(view->n_members, sizeof(char *));
+    compact->run_lengths = allocate(view->n_members, sizeof *compact->run_lengths);
     size_t count = 0;
     for (size_t rank = 0; rank < view->n_members; rank++) {
         const char *node = view->members[rank]->node;
-        if (count == 0 || strcmp(node, roster->nodes[count - 1]) != 0)
-            roster->nodes[count++] = text_clone(node);
-        roster->run_lengths[count - 1]++;
+        if (count == 0 || strcmp(node, compact->nodes[count - 1]) != 0)
+            compact->nodes[count++] = text_clone(node);
+        compact->run_lengths[count - 1]++;
     }
-    roster->n_nodes = count;
-    roster->n_run_lengths = count;
+    compact->n_nodes = count;
+    compact->n_run_lengths = count;
 }
 
-Rg__Roster *roster_of(const Rg__View *view)
+Rg__CompactView *compact_view_of(const Rg__View *view)
 {
     assert(!view->is_difference && view->n_members > 0);
-    Rg__Roster *roster = allocate(1, sizeof *roster);
-    rg__roster__init(roster);
+    Rg__CompactView *compact = allocate(1, sizeof *compact);
+    rg__compact_view__init(compact);
     Rg__View without_members = *view;
     without_members.n_members = 0;
-    roster->view = message_clone(&without_members.base);
-    add_nodes(roster, view);
+    compact->view = message_clone(&without_members.base);
+    add_nodes(compact, view);
 
     const ProtobufCMessageDescriptor *type = &rg__member__descriptor;
-    roster->columns = allocate(type->n_fields, sizeof(Rg__Column *));
+    compact->columns = allocate(type->n_fields, sizeof(Rg__Column *));
     for (size_t i = 0; i < type->n_fields; i++)
         if (has_a_column(&type->fields[i]))
-            roster->columns[roster->n_columns++] = column_of(view, &type->fields[i]);
-    return roster;
+            compact->columns[compact->n_columns++] = column_of(view, &type->fields[i]);
+    return compact;
 }
 
 /* ---- Expanding one ---- */
 
-/* 0 if the roster is malformed. */
-static size_t count_members(const Rg__Roster *roster)
+/* 0 if the compact view is malformed. */
+static size_t count_members(const Rg__CompactView *compact)
 {
-    if (!roster->view || roster->view->is_difference || roster->n_nodes != roster->n_run_lengths ||
-        roster->n_columns > UINT8_MAX)
+    if (!compact->view || compact->view->is_difference || compact->n_nodes != compact->n_run_lengths ||
+        compact->n_columns > UINT8_MAX)
         return 0;
     uint64_t count = 0;
-    for (size_t i = 0; i < roster->n_nodes; i++) {
-        if (strlen(roster->nodes[i]) > NAME_BYTES_MAX)
+    for (size_t i = 0; i < compact->n_nodes; i++) {
+        if (strlen(compact->nodes[i]) > NAME_BYTES_MAX)
             return 0;
-        count += roster->run_lengths[i];
+        count += compact->run_lengths[i];
     }
     return count <= MEMBERS_MAX ? count : 0;
 }
@@ -134,25 +134,25 @@ static void fill_column(Rg__Member *members, size_t size, const Rg__Column *colu
     }
 }
 
-Rg__View *roster_expand(const Rg__Roster *roster, const Rg__OwnMembers *own)
+Rg__View *compact_view_expand(const Rg__CompactView *compact, const Rg__OwnMembers *own)
 {
-    size_t size = count_members(roster);
-    if (size == 0 || !own_members_fit(own, roster->view, size))
+    size_t size = count_members(compact);
+    if (size == 0 || !own_members_fit(own, compact->view, size))
         return NULL;
 
     Rg__Member *members = allocate(size, sizeof *members);
-    Rg__View view = *roster->view;
+    Rg__View view = *compact->view;
     view.members = allocate(size, sizeof(Rg__Member *));
     view.n_members = 0;
-    for (size_t i = 0; i < roster->n_nodes; i++) {
-        for (uint32_t left = roster->run_lengths[i]; left > 0; left--) {
-            members[view.n_members] = *MESSAGE(Member, member, .node = roster->nodes[i]);
+    for (size_t i = 0; i < compact->n_nodes; i++) {
+        for (uint32_t left = compact->run_lengths[i]; left > 0; left--) {
+            members[view.n_members] = *MESSAGE(Member, member, .node = compact->nodes[i]);
             view.members[view.n_members] = &members[view.n_members];
             view.n_members++;
         }
     }
-    for (size_t i = 0; i < roster->n_columns; i++)
-        fill_column(members, size, roster->columns[i]);
+    for (size_t i = 0; i < compact->n_columns; i++)
+        fill_column(members, size, compact->columns[i]);
     for (size_t i = 0; i < own->n_members; i++)
         view.members[own->ranks[i]] = own->members[i];
 

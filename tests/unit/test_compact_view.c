@@ -1,9 +1,9 @@
-/* A view comes back from its roster as it was, but for the secrets of other nodes' members. */
+/* A view comes back from its compact form as it was, but for the secrets of other nodes' members. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "daemon/core/base.h"
-#include "daemon/core/roster.h"
+#include "daemon/core/compact_view.h"
 #include "proto/bounds.h"
 #include "proto/envelope.h"
 #include "suite.h"
@@ -35,9 +35,9 @@ static void set_up(void)
 
 static void assert_view_comes_back(void)
 {
-    Rg__Roster *made = roster_of(&view);
-    Rg__Roster *received = message_clone(&made->base);
-    Rg__View *expanded = roster_expand(received, &own);
+    Rg__CompactView *made = compact_view_of(&view);
+    Rg__CompactView *received = message_clone(&made->base);
+    Rg__View *expanded = compact_view_expand(received, &own);
     for (size_t rank = 0; rank < SIZE; rank++) {
         if (rank == OWN_RANK)
             continue;
@@ -58,13 +58,13 @@ static void assert_view_comes_back(void)
 
 START_TEST(a_first_view_comes_back_from_a_tenth_of_its_bytes)
 {
-    Rg__Roster *roster = roster_of(&view);
-    ck_assert_uint_lt(10 * rg__roster__get_packed_size(roster), rg__view__get_packed_size(&view));
-    message_free(roster);
+    Rg__CompactView *compact = compact_view_of(&view);
+    ck_assert_uint_lt(10 * rg__compact_view__get_packed_size(compact), rg__view__get_packed_size(&view));
+    message_free(compact);
     assert_view_comes_back();
 }
 
-/* It goes by the descriptor, so it fails for a new field that a roster does not carry. */
+/* It goes by the descriptor, so it fails for a new field that a compact view does not carry. */
 START_TEST(every_field_comes_back_whatever_its_values)
 {
     const ProtobufCMessageDescriptor *type = &rg__member__descriptor;
@@ -90,19 +90,19 @@ START_TEST(every_field_comes_back_whatever_its_values)
 
 START_TEST(parts_that_do_not_fit_make_no_view)
 {
-    Rg__Roster *roster = roster_of(&view);
+    Rg__CompactView *compact = compact_view_of(&view);
     own.epoch = 2;
-    ck_assert_ptr_null(roster_expand(roster, &own));
+    ck_assert_ptr_null(compact_view_expand(compact, &own));
     own.epoch = 1;
     own_rank = SIZE;
-    ck_assert_ptr_null(roster_expand(roster, &own));
+    ck_assert_ptr_null(compact_view_expand(compact, &own));
     own_rank = OWN_RANK;
-    roster->n_run_lengths--;
-    ck_assert_ptr_null(roster_expand(roster, &own));
-    roster->n_run_lengths++;
-    roster->run_lengths[0] = MEMBERS_MAX;
-    ck_assert_ptr_null(roster_expand(roster, &own));
-    message_free(roster);
+    compact->n_run_lengths--;
+    ck_assert_ptr_null(compact_view_expand(compact, &own));
+    compact->n_run_lengths++;
+    compact->run_lengths[0] = MEMBERS_MAX;
+    ck_assert_ptr_null(compact_view_expand(compact, &own));
+    message_free(compact);
 }
 
 RUN_TESTS(set_up, NULL, a_first_view_comes_back_from_a_tenth_of_its_bytes,
