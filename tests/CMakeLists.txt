@@ -26,6 +26,7 @@ target_link_libraries(test_restart PRIVATE cli_parts)
 target_link_libraries(test_config PRIVATE daemon_io)
 target_link_libraries(test_many_nodes PRIVATE daemon_io)
 target_link_libraries(test_outbox PRIVATE daemon_io)
+target_link_libraries(test_relay_dialler PRIVATE daemon_io)
 
 add_subdirectory(programs)
 if(REGROUP_HAVE_CUDA AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)

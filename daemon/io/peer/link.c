@@ -461,7 +461,10 @@ void link_set_close_all(struct link_set *set)
 {
     while (!TAILQ_EMPTY(&set->unauthenticated))
         link_close(TAILQ_FIRST(&set->unauthenticated));
-    while (!TAILQ_EMPTY(&set->active))
-        link_close(TAILQ_FIRST(&set->active));
-    link_set_close_ended(set);
+    /* An origin that hears of a wrong key may start another link at once, with the next key. */
+    do {
+        while (!TAILQ_EMPTY(&set->active))
+            link_close(TAILQ_FIRST(&set->active));
+        link_set_close_ended(set);
+    } while (!TAILQ_EMPTY(&set->active));
 }
