@@ -55,6 +55,8 @@ int view_rank_of(const Rg__View *view, uint32_t id)
 
 int view_rank_of_session_id(const Rg__View *view, uint64_t session_id)
 {
+    if (session_id == 0) /* which is all that a view may say of the members on other nodes */
+        return -1;
     for (size_t rank = 0; rank < view->n_members; rank++)
         if (view->members[rank]->session_id == session_id)
             return (int)rank;

@@ -1,4 +1,4 @@
-/* A view comes back from its compact form as it was, but for the secrets of other nodes' members. */
+/* A view comes back from its compact form as it was, but for the random ids of other nodes' members. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -6,6 +6,7 @@
 #include "daemon/core/compact_view.h"
 #include "proto/bounds.h"
 #include "proto/envelope.h"
+#include "proto/view.h"
 #include "suite.h"
 
 enum { NODES = 64, PER_NODE = 8, SIZE = NODES * PER_NODE, OWN_RANK = 19 };
@@ -105,5 +106,17 @@ START_TEST(parts_that_do_not_fit_make_no_view)
     message_free(compact);
 }
 
-RUN_TESTS(set_up, NULL, a_first_view_comes_back_from_a_tenth_of_its_bytes,
-          every_field_comes_back_whatever_its_values, parts_that_do_not_fit_make_no_view)
+/* A member that has become a spare has the id 0 until its next welcome. */
+START_TEST(a_session_id_that_was_left_out_matches_nobody)
+{
+    Rg__CompactView *compact = compact_view_of(&view);
+    Rg__View *expanded = compact_view_expand(compact, &own);
+    ck_assert_int_eq(view_rank_of_session_id(expanded, members[OWN_RANK].session_id), OWN_RANK);
+    ck_assert_int_eq(view_rank_of_session_id(expanded, 0), -1);
+    message_free(expanded);
+    message_free(compact);
+}
+
+RUN_TESTS(set_up, NULL, a_session_id_that_was_left_out_matches_nobody,
+          a_first_view_comes_back_from_a_tenth_of_its_bytes, every_field_comes_back_whatever_its_values,
+          parts_that_do_not_fit_make_no_view)
