@@ -9,7 +9,7 @@
 #include "suite.h"
 #include "tests/sim/memory_disk.h"
 
-enum { NODES = 200, MEMBERS = 8 };
+enum { NODES = 200, MEMBERS = 8, TREE_NODES = 3 /* the first so many take part in a tree */ };
 
 /* The other end of a link, for which the test speaks. */
 struct remote_node {
@@ -24,6 +24,8 @@ static struct node *node;
 static uint64_t now_us = 1;
 static uint64_t term, group, branch_id; /* as the voter has told them */
 static size_t sent_bytes;
+static struct remote_node *asked_to_relay;
+static bool was_warned_of_a_firewall;
 
 /* The letter for a message, or 0 if it has none. Also notes the term, the group and the latest branch. */
 static char letter_of(const Rg__PeerMessage *message)
@@ -53,6 +55,10 @@ static void record_sent(void *link, const Rg__PeerMessage *message)
     struct remote_node *remote = link;
     Rg__PeerMessage *received = message_clone(&message->base);
     remote->heard[strlen(remote->heard)] = letter_of(received);
+    bool is_order = received->body_case == RG__PEER_MESSAGE__BODY_TO_AGENT &&
+                    received->to_agent->body_case == RG__TO_AGENT__BODY_BRANCH;
+    if (is_order && received->to_agent->branch->role == RG__BRANCH__ROLE__RELAY)
+        asked_to_relay = remote;
     sent_bytes += rg__peer_message__get_packed_size(received);
     message_free(received);
 }
@@ -90,6 +96,8 @@ static void on_event(void *context, const Rg__Event *event)
 
 static void on_notice(void *context, bool is_trouble, const char *text)
 {
+    if (strstr(text, "firewall"))
+        was_warned_of_a_firewall = true;
 }
 
 static const struct node_effects effects = {.now = read_clock,
@@ -116,8 +124,8 @@ static struct agent_settings settings_of(const char *name)
 
 static void greet(struct node *own, const struct remote_node *remote, char *name)
 {
-    Rg__PeerHello *hello =
-        MESSAGE(PeerHello, peer_hello, .newest_version = PEER_PROTOCOL_VERSION, .node = name, .relays = true);
+    Rg__PeerHello *hello = MESSAGE(PeerHello, peer_hello, .newest_version = PEER_PROTOCOL_VERSION,
+                                   .node = name, .relays = remote < &remotes[TREE_NODES]);
     node_link_received(own, remote->peer, TO_PEER(HELLO, hello, hello));
 }
 
@@ -330,6 +338,50 @@ START_TEST(a_relayed_vote_with_other_collectives_is_not_released)
     ck_assert_str_eq(last->heard, "wrf");
 }
 
+static void pass_a_heartbeat(void)
+{
+    now_us += 100000;
+    for (size_t i = 0; i < NODES; i++) {
+        memset(remotes[i].heard, 0, sizeof remotes[i].heard);
+        node_link_received(node, remotes[i].peer, TO_PEER(BEAT, beat, MESSAGE(Beat, beat, .term = term)));
+    }
+    settle_fully();
+}
+
+/* Sets the branch up four times, and returns whether the coordinator has warned. */
+static bool warns_after_losses(bool leaves_reach_their_relay)
+{
+    await_the_relay();
+    for (size_t i = 0; i < NODES; i++)
+        agent_sends(&remotes[i],
+                    TO_COORDINATOR(REPORT, report,
+                                   MESSAGE(Report, report, .group = group, .epoch = 1, .built = true)));
+    Rg__Branch *branch =
+        MESSAGE(Branch, branch, .group = group, .epoch = 1, .id = branch_id, .address = "a:1");
+    for (int setups = 1; setups < 4; setups++) {
+        if (leaves_reach_their_relay)
+            relay_vote(asked_to_relay, branch_id, UINT64_MAX, 9);
+        pass_a_heartbeat();
+        for (size_t i = 0; i < TREE_NODES; i++)
+            agent_sends(&remotes[i], TO_COORDINATOR(RELAY_LOST, relay_lost, branch));
+        asked_to_relay = NULL;
+        while (!asked_to_relay)
+            pass_a_heartbeat();
+        agent_sends(asked_to_relay, TO_COORDINATOR(RELAY_READY, relay_ready, branch));
+    }
+    return was_warned_of_a_firewall;
+}
+
+START_TEST(leaves_that_never_reach_a_relay_are_warned_of)
+{
+    ck_assert(warns_after_losses(false));
+}
+
+START_TEST(leaves_that_reach_each_relay_and_later_go_direct_are_not_warned_of)
+{
+    ck_assert(!warns_after_losses(true));
+}
+
 static void beat_nine_times(struct node *plain)
 {
     for (int i = 0; i < 9; i++) {
@@ -382,6 +434,8 @@ RUN_TESTS(join_all_founders, destroy_node, a_silent_node_is_lost_at_the_timeout,
           a_report_of_any_size_comes_out_of_the_scratch_whole,
           a_plain_node_beats_less_to_the_other_voters_while_it_has_a_coordinator,
           a_large_view_goes_out_in_shares_and_only_beats_overtake_it, what_waits_for_a_link_ends_with_it,
+          leaves_that_never_reach_a_relay_are_warned_of,
+          leaves_that_reach_each_relay_and_later_go_direct_are_not_warned_of,
           a_relayed_vote_counts_only_from_the_relay_and_for_the_leaves_that_it_names,
           a_relayed_vote_with_other_collectives_is_not_released, a_full_backlog_is_sent_at_once,
           an_attachment_gets_only_as_much_of_the_view_as_it_lacks)

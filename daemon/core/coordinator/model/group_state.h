@@ -41,13 +41,14 @@ enum branch_state {
 
 struct branch_relay {
     enum branch_state state;
-    uint64_t id;          /* of the latest setup */
-    uint32_t index;       /* of the relay among the branch's nodes */
-    uint64_t ordered;     /* the leaves that were sent to it */
-    uint64_t linked;      /* those that its latest vote named */
-    uint64_t lost;        /* those that have lost it since they were sent */
-    uint32_t setup_count; /* in this view */
-    uint64_t due_us;      /* it is not set up again before then */
+    uint64_t id;           /* of the latest setup */
+    uint32_t index;        /* of the relay among the branch's nodes */
+    uint64_t ordered;      /* the leaves that were sent to it */
+    uint64_t linked;       /* those that its latest vote named */
+    uint64_t lost;         /* those that have lost it since they were sent */
+    uint32_t setup_count;  /* in this view */
+    uint32_t failed_count; /* the latest setups in a row in which it never had all its leaves */
+    uint64_t due_us;       /* it is not set up again before then */
 };
 
 /* voting/votes.c */

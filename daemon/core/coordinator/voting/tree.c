@@ -10,7 +10,7 @@
 
 enum {
     PAUSE_DOUBLINGS_MAX = 7, /* the pause between two setups starts at silence_timeout */
-    SETUPS_BEFORE_WARNING = 3,
+    FAILED_SETUPS_BEFORE_WARNING = 3,
 };
 
 static const state_set branch_transitions[] = {
@@ -100,7 +100,7 @@ static void dismiss(struct coordinator *coordinator, const struct group_state *g
 static void warn_of_failures(struct coordinator *coordinator, struct group_state *group,
                              const struct group_branch *branch)
 {
-    if (branch->relay.setup_count < SETUPS_BEFORE_WARNING || group->tree_was_warned_of)
+    if (branch->relay.failed_count < FAILED_SETUPS_BEFORE_WARNING || group->tree_was_warned_of)
         return;
     group->tree_was_warned_of = true;
     char text[2 * TEXT_BYTES_MAX];
@@ -129,6 +129,7 @@ static void set_up(struct coordinator *coordinator, struct group_state *group, s
     dismiss(coordinator, group, branch);
     set_state(relay, BRANCH_STARTING);
     relay->setup_count++;
+    relay->failed_count++; /* until it is seen complete */
     relay->index = index;
     effect_random(coordinator, &relay->id, sizeof relay->id);
     send_order(coordinator, group, branch, index, RG__BRANCH__ROLE__RELAY, NULL);
@@ -147,9 +148,11 @@ void vote_tree_tick(struct coordinator *coordinator, struct group_state *group)
     if (!can_have_a_tree(coordinator, group))
         return;
     for (size_t i = 0; i < group->branch_count; i++) {
-        const struct branch_relay *relay = &group->branches[i].relay;
+        struct branch_relay *relay = &group->branches[i].relay;
         bool is_complete = relay->state == BRANCH_ACTIVE && served_leaves(relay) == relay->ordered;
-        if (!is_complete && coordinator->now.us >= relay->due_us)
+        if (is_complete)
+            relay->failed_count = 0;
+        else if (coordinator->now.us >= relay->due_us)
             set_up(coordinator, group, &group->branches[i]);
     }
 }
