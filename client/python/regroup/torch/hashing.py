@@ -24,7 +24,7 @@ def checksum(tensor: torch.Tensor) -> torch.Tensor:
 
     An ordinary tensor is read once and is not copied.
     """
-    data = tensor.detach().contiguous().view(-1).view(torch.uint8)
+    data = tensor.detach().resolve_conj().resolve_neg().contiguous().view(-1).view(torch.uint8)
     if data.storage_offset() % INT64_BYTES != 0:  # a slice of a larger tensor, which is not aligned
         data = data.clone()
     tail_start = len(data) - len(data) % INT64_BYTES

@@ -68,7 +68,7 @@ def _load_in_place(old: Any, new: Any) -> Any:
 
 
 def _load_tensor(old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
-    fits = old.shape == new.shape and old.dtype == new.dtype
+    fits = old.shape == new.shape and old.dtype == new.dtype and old.layout == new.layout == torch.strided
     is_writable = not old.is_inference() and old.grad_fn is None
     if not fits or not is_writable:
         return new.to(old.device)
