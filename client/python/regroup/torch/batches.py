@@ -123,9 +123,9 @@ class Batches:
 
     Cost:
         Each step copies the buffers, and any gradients that exist when it begins: `zero_grad()` right after
-        `step()` saves the latter. Each commit adds one allreduce, of 10 kB for each member. A failed commit
-        copies the given modules that are not wrapped, such as an EMA, to host memory until the batch comes
-        again.
+        `step()` saves the latter. Each commit adds one allreduce, of 10 kB for each member, and on a GPU it
+        waits for the backward pass. A failed commit copies the given modules that are not wrapped, such as an
+        EMA, to host memory until the batch comes again.
 
     Drift:
         The members compare themselves, and a difference raises `Invalid` on all of them with its name. Every

@@ -107,7 +107,11 @@ class CommitExchange:
             wishes_checkpoint=self.wishes_checkpoint,
         )
         row_bytes = struct.pack(f"{_HEADER_LENGTH}q", *header) + b"".join(self._rngs.get_states())
-        row = _as_int64s(row_bytes).to(device)
+        row = _as_int64s(row_bytes)
+        if device.type == "cuda":
+            # From pageable memory, the copy would hold up the host until the backward pass has ended, and
+            # only then could the collective be queued.
+            row = row.pin_memory().to(device, non_blocking=True)
         if compare_parameters:
             # This stays on the device, so that the host need not wait for it. Each parameter has another odd
             # factor, so that equal and opposite differences do not cancel.

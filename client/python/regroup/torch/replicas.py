@@ -125,7 +125,7 @@ class Replicas:
             self._startup.move_to(_Startup.UNCOMPARED)
 
     def broadcast_buffers(self) -> StagedBroadcast:
-        return StagedBroadcast(self._shared_buffers(), self._job.device)
+        return StagedBroadcast(self._objects.shared_buffers(), self._job.device)
 
     def state_dict(self) -> list[torch.Tensor | None]:
         return AllGradients(self._objects).state_dict()
@@ -133,13 +133,6 @@ class Replicas:
     def load_state_dict(self, state: list[torch.Tensor | None]) -> None:
         self._startup.move_to(_Startup.DONE)  # only a group that has started sends its state
         AllGradients(self._objects).load_state_dict(state)
-
-    def _shared_buffers(self) -> list[torch.Tensor]:
-        buffers: list[torch.Tensor] = []
-        for model in self._objects.ddp_models:
-            if model.shares_buffers:
-                buffers += model.buffers()
-        return buffers
 
     def _copies_of_parameters(self) -> list[torch.Tensor]:
         """Gives the tensors of an EMA that is no module, which must start from rank 0's values too."""
@@ -157,7 +150,7 @@ class Replicas:
         outside_ddp = [parameter for parameter in parameters if id(parameter) not in ids_in_ddp]
 
         shapes = []
-        for tensor in [*parameters, *self._shared_buffers()]:
+        for tensor in [*parameters, *self._objects.shared_buffers()]:
             shapes.append((tuple(tensor.shape), tensor.dtype, tensor.requires_grad))
         own_hashes = _StartupHashes(
             shapes=stable_hash(shapes),
@@ -188,7 +181,7 @@ class Replicas:
 
     def _run_broadcast(self) -> None:
         assert self._startup.state is _Startup.COMPARED
-        tensors = [*self._parameters_to_broadcast, *self._shared_buffers()]
+        tensors = [*self._parameters_to_broadcast, *self._objects.shared_buffers()]
         broadcast = StagedBroadcast(tensors, self._job.device)
         with suppress(Interrupted):
             self._job.group.commit(advance=False)

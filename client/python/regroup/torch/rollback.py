@@ -1,6 +1,6 @@
 """Puts back what a script changes in a round that does not commit."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import torch
 from torch import nn
@@ -24,17 +24,14 @@ class Rollback:
         self._objects = objects
         self._rngs = rngs
         self.rng_states = rngs.get_states()
-        self._modules = [_SavedModule(module) for module in objects.submodules().values()]
+        self._modules = _SavedModules(objects.submodules().values())
         self._param_group_counts = [len(optimizer.param_groups) for optimizer in objects.optimizers]
         cheap_objects: list[Stateful] = [Hyperparameters(objects.optimizers), *objects.cheap_others]
         self._cheap_states = [(item, save_cheaply(item)) for item in cheap_objects]
 
-        self._parameters: list[_SavedParameter] = []
-        self._uncopied_by_address: dict[int, torch.Tensor] = {}
-        for parameter in objects.parameters().values():
-            saved = _SavedParameter(parameter, parameter.requires_grad, _copy(parameter.grad))
-            self._parameters.append(saved)
-            self._uncopied_by_address[parameter.untyped_storage().data_ptr()] = parameter
+        parameters = objects.parameters().values()
+        self._parameters = [(each, each.requires_grad, _copy(each.grad)) for each in parameters]
+        self._uncopied_by_address = {each.untyped_storage().data_ptr(): each for each in parameters}
 
         self._overwritten: list[tuple[torch.Tensor, torch.Tensor]] = []  # each storage, and its copy
         self._states_at_failure: list[tuple[Stateful, SavedState]] = []
@@ -52,20 +49,18 @@ class Rollback:
 
     def restore_tensors(self) -> None:
         """Puts back only what differs between the members until a commit, or may hold garbage."""
-        for module in self._modules:
-            module.restore_buffers()
-        for saved in self._parameters:
-            saved.parameter.grad = _copy(saved.gradient)
+        self._modules.restore_buffers()
+        for parameter, _, gradient in self._parameters:
+            parameter.grad = _copy(gradient)
         for storage, value in self._overwritten:
             storage.copy_(value)
 
     def restore(self) -> None:
         """Puts back all that was saved as the round opened. It can be called again."""
         self.restore_tensors()
-        for module in self._modules:
-            module.restore_numbers()
-        for saved in self._parameters:
-            saved.parameter.requires_grad_(saved.requires_grad)
+        self._modules.restore_numbers()
+        for parameter, requires_grad, _ in self._parameters:
+            parameter.requires_grad_(requires_grad)
         for optimizer, count in zip(self._objects.optimizers, self._param_group_counts, strict=True):
             del optimizer.param_groups[count:]
         for item, state in self._cheap_states:
@@ -94,32 +89,32 @@ class Rollback:
             state.restore(item)
 
 
-class _SavedParameter(NamedTuple):
-    parameter: torch.Tensor
-    requires_grad: bool
-    gradient: torch.Tensor | None  # a copy
+class _SavedModules:
+    """The attributes and buffers that each of some modules has itself, without those of its submodules."""
 
-
-class _SavedModule:
-    """One module's own attributes and buffers, without those of its submodules."""
-
-    def __init__(self, module: nn.Module) -> None:
-        self._module = module
-        self._attributes = vars(module).copy()
-        self._buffers = [(name, buffer, _copy(buffer)) for name, buffer in module._buffers.items()]
+    def __init__(self, modules: Iterable[nn.Module]) -> None:
+        self._modules = list(modules)
+        self._attributes = [vars(module).copy() for module in self._modules]
+        self._buffers = [
+            (module, name, buffer, _copy(buffer))
+            for module in self._modules
+            for name, buffer in module._buffers.items()
+        ]
 
     def restore_numbers(self) -> None:
-        attributes = vars(self._module)
-        for name in numeric_attributes(self._module):
-            if name in self._attributes:
-                attributes[name] = self._attributes[name]
-            else:
-                del attributes[name]
+        for module, saved in zip(self._modules, self._attributes, strict=True):
+            attributes = vars(module)
+            for name in numeric_attributes(module):
+                if name in saved:
+                    attributes[name] = saved[name]
+                else:
+                    del attributes[name]
 
     def restore_buffers(self) -> None:
-        self._module._buffers.clear()
-        for name, buffer, value in self._buffers:
-            set_buffer(self._module, name, buffer, value)
+        for module in self._modules:
+            module._buffers.clear()
+        for module, name, buffer, value in self._buffers:
+            set_buffer(module, name, buffer, value)
 
 
 def _copy(tensor: torch.Tensor | None) -> torch.Tensor | None:

@@ -4,6 +4,7 @@ That is the modules' modes and other numbers, buffers that are new, resized or n
 parameters, and added parameter groups.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -83,14 +84,14 @@ class ModelStructure:
             "not_persistent": set(module._non_persistent_buffers_set),
         }
 
-    def _outside_modules(self, parameters: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    def _outside_modules(self, parameters: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """No other state_dict holds the values of the parameters that only an optimizer knows."""
         in_modules: set[int] = set()
         for module in self._objects.modules:
             in_modules.update(id(parameter) for parameter in module.parameters())
         return {name: parameter for name, parameter in parameters.items() if id(parameter) not in in_modules}
 
-    def _param_group_names(self, parameters: dict[str, torch.Tensor]) -> list[list[list[str]]]:
+    def _param_group_names(self, parameters: Mapping[str, torch.Tensor]) -> list[list[list[str]]]:
         """Gives the parameters' names, by optimizer and by group."""
         name_by_id = {id(parameter): name for name, parameter in parameters.items()}
         by_optimizer = []
@@ -102,7 +103,7 @@ class ModelStructure:
         return by_optimizer
 
 
-def _require_same_names(holders: dict[str, Any], own: dict[str, Any]) -> None:
+def _require_same_names(holders: Mapping[str, Any], own: Mapping[str, Any]) -> None:
     different = holders.keys() ^ own.keys()
     if different:
         raise Failed(f"only one of the loaded state and this member has {min(different)}")
@@ -120,7 +121,7 @@ def _load_module(module: nn.Module, state: dict[str, Any]) -> None:
 
 
 def _load_param_groups(
-    optimizer: Optimizer, names_by_group: list[list[str]], parameters: dict[str, torch.Tensor]
+    optimizer: Optimizer, names_by_group: list[list[str]], parameters: Mapping[str, torch.Tensor]
 ) -> None:
     """Sets only the groups' number and their parameters. The optimizer's own state has their settings."""
     del optimizer.param_groups[len(names_by_group) :]

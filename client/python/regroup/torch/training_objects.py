@@ -1,6 +1,7 @@
 """The objects that a script gave to Batches, sorted by kind."""
 
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ _SHARDED_TYPES = {
 
 
 class TrainingObjects:
-    """Submodules and parameters are listed anew at each call, since a script can add some as it trains.
+    """Submodules and parameters are those of the moment, since a script can add some as it trains.
 
     Attributes:
         given: All the objects, in the script's order.
@@ -41,32 +42,24 @@ class TrainingObjects:
         self.optimizers = [item for item in given if isinstance(item, Optimizer)]
         self.others = [item for item in given if not isinstance(item, nn.Module | Optimizer)]
         self.cheap_others = [item for item in given if isinstance(item, State | LRScheduler)]
-        self.ddp_models = [
-            module for module in self.submodules().values() if isinstance(module, DistributedDataParallel)
-        ]
+        self._listing = _Listing(self.modules, self.optimizers)
+        self.ddp_models = [model for model, _ in self._listing.in_ddp_models]
 
-    def submodules(self) -> dict[str, nn.Module]:
+    def submodules(self) -> Mapping[str, nn.Module]:
         """Gives each submodule once, under a name that is the same on all members."""
-        named = []
-        for index, module in enumerate(self.modules):
-            prefix = _name_prefix(index, module)
-            for name, submodule in module.named_modules():
-                named.append((prefix + name, submodule))
-        return _without_duplicates(named)
+        return self._current_listing().submodules
 
-    def parameters(self) -> dict[str, torch.Tensor]:
+    def parameters(self) -> Mapping[str, torch.Tensor]:
         """Gives each parameter once, named likewise. That includes those that only an optimizer knows."""
-        named = []
-        for index, module in enumerate(self.modules):
-            prefix = _name_prefix(index, module)
-            for name, parameter in module.named_parameters():
-                named.append((prefix + name, parameter))
-        for optimizer_index, optimizer in enumerate(self.optimizers):
-            for group_index, group in enumerate(optimizer.param_groups):
-                for index, parameter in enumerate(group["params"]):
-                    name = f"parameter {index} of group {group_index} of optimizer {optimizer_index}"
-                    named.append((name, parameter))
-        return _without_duplicates(named)
+        return self._current_listing().parameters
+
+    def shared_buffers(self) -> list[torch.Tensor]:
+        """Gives each buffer once that DDP takes from rank 0."""
+        by_id = {}
+        for model, submodules in self._current_listing().in_ddp_models:
+            if model.shares_buffers:
+                by_id.update({id(each): each for module in submodules for each in module._buffers.values()})
+        return [buffer for buffer in by_id.values() if buffer is not None]
 
     def gpus(self) -> set[int]:
         """Gives the indices of the GPUs that hold a parameter."""
@@ -78,7 +71,7 @@ class TrainingObjects:
 
     def require_unsharded(self) -> None:
         given_by_name = {f"the {type(item).__name__}": item for item in self.given}
-        candidates = self.submodules() | given_by_name | self.parameters()
+        candidates = {**self.submodules(), **given_by_name, **self.parameters()}
         for name, item in candidates.items():
             sharded_types = _SHARDED_TYPES.intersection(base.__name__ for base in type(item).__mro__)
             if sharded_types:
@@ -86,6 +79,55 @@ class TrainingObjects:
                     f"{name or 'the model'} is sharded, as a {min(sharded_types)}, and Batches needs every "
                     "member to hold all of the state: a dead member's shard would be gone"
                 )
+
+    def _current_listing(self) -> "_Listing":
+        if not self._listing.is_current():
+            self._listing = _Listing(self.modules, self.optimizers)
+        return self._listing
+
+
+class _Listing:
+    """Naming all submodules and parameters takes ten times as long as seeing that none has changed."""
+
+    def __init__(self, modules: list[nn.Module], optimizers: list[Optimizer]) -> None:
+        named_modules = []
+        named_parameters: list[tuple[str, torch.Tensor]] = []
+        for index, module in enumerate(modules):
+            prefix = _name_prefix(index, module)
+            named_modules += [(prefix + name, each) for name, each in module.named_modules()]
+            named_parameters += [(prefix + name, each) for name, each in module.named_parameters()]
+        for optimizer_index, optimizer in enumerate(optimizers):
+            for group_index, group in enumerate(optimizer.param_groups):
+                for index, parameter in enumerate(group["params"]):
+                    name = f"parameter {index} of group {group_index} of optimizer {optimizer_index}"
+                    named_parameters.append((name, parameter))
+        self.submodules: dict[str, nn.Module] = _without_duplicates(named_modules)
+        self.parameters: dict[str, torch.Tensor] = _without_duplicates(named_parameters)
+        self.in_ddp_models = [
+            (module, list(module.modules()))
+            for module in self.submodules.values()
+            if isinstance(module, DistributedDataParallel)
+        ]
+        self._optimizers = optimizers
+        self._contents = self._read_contents()
+
+    def is_current(self) -> bool:
+        contents = self._read_contents()
+        return len(contents) == len(self._contents) and all(map(operator.is_, contents, self._contents))
+
+    def _read_contents(self) -> list[object]:
+        """All that the names are made from. Each owner comes first, so that a move to the next one shows."""
+        contents: list[object] = []
+        for module in self.submodules.values():
+            contents.append(module)
+            for table in (module._modules, module._parameters):
+                contents += table.keys()
+                contents += table.values()
+        for optimizer in self._optimizers:
+            for group in optimizer.param_groups:
+                contents.append(group)
+                contents += group["params"]
+        return contents
 
 
 def _name_prefix(index: int, module: nn.Module) -> str:

@@ -69,7 +69,7 @@ def fingerprint(tensors: Sequence[torch.Tensor], device: torch.device) -> torch.
         ):  # a few kernels for any number of them
             fused[tensor.device, tensor.dtype].append(tensor.detach())
         else:
-            sums.append(checksum(tensor.resolve_conj().resolve_neg()).to(device))
+            sums.append(checksum(tensor).to(device))
     for alike in fused.values():
         sums.append(torch.stack(list(internals.sums_of_magnitudes(alike))).view(torch.int64).sum().to(device))
     return torch.stack(sums).sum()
@@ -79,6 +79,7 @@ class CopyPlan:
     """Serves from step to step, for as long as the tensors keep their form.
 
     Attributes:
+        shares_replicas: Whether a rank keeps only its share of a replicated tensor.
         records: For each tensor of the reading.
         size: Of the buffer that a copy needs.
         kept: The indices of the tensors of which this rank keeps any bytes.
@@ -87,7 +88,8 @@ class CopyPlan:
     """
 
     def __init__(self, reading: Reading, given: Given, size: int, *, shares_replicas: bool) -> None:
-        self._form = _form_of(reading, shares_replicas)
+        self.shares_replicas = shares_replicas
+        self._form = _form_of(reading)
         records = _describe(reading, given, size, shares_replicas)
         replicas = [replicas_of(record, given) for record in records]
         shares = divide_among_replicas(records, replicas)
@@ -109,8 +111,8 @@ class CopyPlan:
         }
         self._views: dict[int, tuple[int, torch.Tensor]] = {}  # a tensor's address, and its kept bytes
 
-    def fits(self, reading: Reading, *, shares_replicas: bool) -> bool:
-        return self._form == _form_of(reading, shares_replicas)
+    def fits(self, reading: Reading) -> bool:
+        return self._form == _form_of(reading)
 
     def source(self, reading: Reading, index: int) -> torch.Tensor:
         """Gives the bytes of a tensor that this rank keeps."""
@@ -137,13 +139,13 @@ class CopyPlan:
         return buffer.cached_slices[1]
 
 
-def _form_of(reading: Reading, shares_replicas: bool) -> object:
+def _form_of(reading: Reading) -> object:
     forms = []
     for tensor in reading.tensors:
         local = internals.local_tensor(tensor)
         placements = tensor.placements if isinstance(tensor, DTensor) else None
         forms.append((local.shape, local.stride(), local.dtype, local.device, placements))
-    return shares_replicas, reading.parts, forms
+    return reading.parts, forms
 
 
 def _is_changed_by_optimizers(reading: Reading, given: Given, index: int) -> bool:

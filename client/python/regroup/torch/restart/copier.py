@@ -82,7 +82,7 @@ class Copier:
         self._steps_postponed = 0
 
         reading = reading or self._read()
-        if self._plan is None or not self._plan.fits(reading, shares_replicas=self._shares_replicas):
+        if self._plan is None or self._plan.shares_replicas != self._shares_replicas:
             self._plan = CopyPlan(reading, self._given, view.size, shares_replicas=self._shares_replicas)
             gpus = [tensor.device for tensor in reading.tensors if tensor.is_cuda]
             if gpus and self._stream is None:
@@ -190,12 +190,16 @@ class Copier:
         return self._owes_copy or step % self._copy_every == 0
 
     def _read(self) -> Reading:
+        """It also drops a plan that no longer fits. After the commit, the GPU would wait for that check."""
         try:
-            return read_state(self._given.parts)
+            reading = read_state(self._given.parts)
         except (pickle.PickleError, AttributeError, TypeError):
             for title, part in zip(self._given.titles, self._given.parts, strict=True):
                 require_data(part.state_dict(), f"the state of {title}")  # which names the object
             raise
+        if self._plan is not None and not self._plan.fits(reading):
+            self._plan = None
+        return reading
 
     def _find_unloadable(self, manifest: Manifest) -> str | None:
         """A copy that cannot be loaded must not replace one that can."""
