@@ -1,7 +1,10 @@
 """Host memory for a copy of the state."""
 
+import math
 import mmap
 import weakref
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -12,10 +15,36 @@ from regroup.errors import Failed
 HEADER_BYTES = 64
 # A tensor, and a share of one, begins at a multiple of this many bytes, so that it splits no element.
 _ALIGNMENT = 64
+_HUGE_PAGE_BYTES = 2 << 20
 
 
 def aligned(nbytes: int) -> int:
     return -(-nbytes // _ALIGNMENT) * _ALIGNMENT
+
+
+def is_plain_memory(tensor: torch.Tensor) -> bool:
+    """Whether its values lie in order on the host, from its address on."""
+    if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or tensor.is_quantized:
+        return False
+    return tensor.is_cpu and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+
+
+def _ask_for_huge_pages(mapping: mmap.mmap, start: int, length: int) -> None:
+    """Faulting in small pages takes several times as long as filling them."""
+    with suppress(OSError):  # the kernel has none
+        mapping.madvise(mmap.MADV_HUGEPAGE, start, length)
+
+
+def empty_on_host(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    """As torch.empty, but a large tensor gets huge pages. Its storage then cannot be resized."""
+    count = math.prod(shape)
+    nbytes = count * dtype.itemsize
+    if nbytes < _HUGE_PAGE_BYTES:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    mapping = mmap.mmap(-1, nbytes + _HUGE_PAGE_BYTES, flags=mmap.MAP_PRIVATE)
+    start = -torch.frombuffer(mapping, dtype=torch.uint8).data_ptr() % _HUGE_PAGE_BYTES
+    _ask_for_huge_pages(mapping, start, nbytes - nbytes % _HUGE_PAGE_BYTES)  # so that no memory is wasted
+    return torch.frombuffer(mapping, dtype=dtype, count=count, offset=start).view(shape).detach()
 
 
 class HostBuffer:
@@ -31,6 +60,7 @@ class HostBuffer:
         self._mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
         # A DataLoader's forked workers would otherwise keep the old pages each time that it is filled.
         self._mapping.madvise(mmap.MADV_DONTFORK)
+        _ask_for_huge_pages(self._mapping, 0, size)
         self.bytes = torch.frombuffer(self._mapping, dtype=torch.uint8)
         self.cached_slices: tuple[object, list[torch.Tensor]] = (None, [])
         self.is_being_written = False

@@ -64,6 +64,8 @@ class Rounds:
         self._has_read_variables = False
         self.progress = LoopProgress(job, objects, self._exchange, self.variables)
         self._detector: UntrackedCopyDetector | None = None  # from the end of the startup on
+        self._has_lost_batch = False  # since the latest begin
+        self._has_just_searched = False  # and none of the script's code has run since
         self._latest_join_step: int | None = None
         self._structure = ModelStructure(objects)
         self.checkpoints: BatchCheckpoints | None = None
@@ -116,7 +118,7 @@ class Rounds:
             self._has_read_variables = True
             self._rngs.add_from(self.variables.start())
         with self._explaining_failures():
-            view = self._group.open_view or self._group.begin()
+            view = self._group.open_view or self._begin()
             while not self._replicas.have_started:
                 self._run_startup_round()
                 view = self._group.open_view or self._group.begin()
@@ -124,6 +126,17 @@ class Rounds:
             self._detector = self._make_detector()
         self.progress.start_catching_up(self._objects_that_the_script_changes())
         return view
+
+    def _begin(self) -> View:
+        """If a replacement is to come, the search that its sync needs is made while it starts."""
+        self._has_just_searched = self._has_lost_batch and not self._job.can_resize
+        self._has_lost_batch = False
+        try:
+            if self._has_just_searched and self._detector is not None:
+                self._detector.search()
+            return self._group.begin()
+        finally:
+            self._has_just_searched = False
 
     def _run_startup_round(self) -> None:
         """Only the founders come here, so a newcomer to a running job reads no checkpoint."""
@@ -150,7 +163,8 @@ class Rounds:
             self._replicas.restart_startup()
             return
         if not sync.receives and self._detector is not None:
-            self._detector.search()
+            if not self._has_just_searched:
+                self._detector.search()
             if self._detector.has_found_copy or self._exchange.had_any_untracked_copy():
                 raise Invalid(UNTRACKED_COPY_MESSAGE)
         transfer_state(sync, self._job.protected)
@@ -173,8 +187,12 @@ class Rounds:
 
     def commit_batch(self, buffers: StagedBroadcast, table: torch.Tensor) -> None:
         """Votes, and applies what `prepare_batch` has fetched. Raises Interrupted if the vote fails."""
-        with self._explaining_failures():
-            self._group.commit()
+        try:
+            with self._explaining_failures():
+                self._group.commit()
+        except Interrupted:
+            self._has_lost_batch = True
+            raise
         position = self.progress.group_position
         self._exchange.accept(table, position)
         buffers.apply()

@@ -10,7 +10,7 @@ import gc
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -143,18 +143,19 @@ class UntrackedCopyDetector:
         """Gives the tensors that have a trained parameter's shape, and are no part of the protected state."""
         if not self._trained_shapes:
             return []
-        lookalikes = [item for item in gc.get_objects() if self._looks_like_a_parameter(item)]
+        # By the exact type, since a subclass, such as a compiler's fake tensor, may have no memory to read.
+        plain_types = (torch.Tensor, torch.nn.Parameter)
+        tensors = [item for item in gc.get_objects() if type(item) in plain_types]
+        lookalikes = [tensor for tensor in tensors if self._looks_like_a_parameter(tensor)]
         tracked_addresses = {tensor.untyped_storage().data_ptr() for tensor in self._own_copies()}
         for item in self._job.protected:
             for tensor in pack(item.state_dict()).tensors:
                 tracked_addresses.add(tensor.untyped_storage().data_ptr())
         return [item for item in lookalikes if item.untyped_storage().data_ptr() not in tracked_addresses]
 
-    def _looks_like_a_parameter(self, item: Any) -> bool:
-        # A subclass, such as a compiler's fake tensor, may have no memory to read.
+    def _looks_like_a_parameter(self, item: torch.Tensor) -> bool:
         return (
-            type(item) in (torch.Tensor, torch.nn.Parameter)
-            and not item.is_nested
+            not item.is_nested
             and item.layout == torch.strided
             and _shape_and_device(item) in self._trained_shapes
             and torch._C._has_storage(item)

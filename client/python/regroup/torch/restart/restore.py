@@ -7,6 +7,7 @@ import torch
 from torch.distributed.tensor import DTensor
 
 from regroup.errors import Invalid
+from regroup.torch.host_buffer import empty_on_host, is_plain_memory
 from regroup.torch.packing import unpickle_outline
 from regroup.torch.records import TensorIndex, TensorRecord, bytes_of, empty_for, read_outline
 from regroup.torch.restart import internals
@@ -76,12 +77,14 @@ class Restore:
         source.prepare([own_share(*each) for each in zip(self._shares, self._replicas, strict=True)])
         self._targets: dict[int, torch.Tensor] = {}
         self._made: dict[int, torch.Tensor] = {}
+        self._is_loading_optimizer = False
 
     def load(self, part_index: int) -> None:
         part = self._given.parts[part_index]
         outline = self._source.manifest.outlines[part_index]
         if isinstance(part, ModuleState):
             self._find_targets(part, outline)
+        self._is_loading_optimizer = isinstance(part, OptimizerState)
         if isinstance(part, OptimizerState):
             part.local.state.clear()  # to make room
         part.load_state_dict(unpickle_outline(outline, self._tensor_for))
@@ -103,11 +106,23 @@ class Restore:
             self._made[index] = self._make(index)
         return self._made[index]
 
+    def _room_for(self, index: int, device: torch.device) -> torch.Tensor:
+        record = self._source.records[index]
+        if device.type == "cpu" and record.order is None:
+            if self._is_loading_optimizer:
+                return empty_on_host(record.shape, record.dtype)
+            # A collective may leave garbage, which must not stay in a module that outlives the call.
+            if index in self._targets and not self._replicas[index]:
+                target = internals.local_tensor(self._targets[index]).detach()
+                if is_plain_memory(target):
+                    return target
+        return empty_for(record, device)
+
     def _make(self, index: int) -> torch.Tensor:
         record = self._source.records[index]
         replicas = self._replicas[index]
         home = torch.device("cuda" if record.is_cuda else "cpu")
-        local = empty_for(record, self._device if replicas else home)
+        local = self._room_for(index, self._device if replicas else home)
         self._source.fill(index, local)
         gather_shares(bytes_of(local, record.order), self._shares[index], replicas)
 
