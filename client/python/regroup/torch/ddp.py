@@ -8,6 +8,7 @@ import torch.distributed as dist
 
 from regroup.errors import Invalid
 from regroup.torch.communicator import future_for
+from regroup.torch.gloo_work import Scratch
 from regroup.torch.job import Job, get_job
 
 Future: TypeAlias = torch.futures.Future[torch.Tensor]
@@ -174,6 +175,26 @@ class _GradientReduction:
         self.has_run = False  # in the latest batch
         self.users_hook: Callable[[dist.GradBucket], Future] | None = None
         self.started: list[_StartedBucket] = []
+        self._scratch: dict[int, torch.Tensor] = {}  # by the bucket's index
+        self._scratch_epoch = 0
+
+    def weigh(self, bucket: dist.GradBucket) -> list[torch.Tensor]:
+        """On the host the product goes into memory that Gloo can have, in place of its own copy.
+
+        Gloo may go on writing after a failure. That always ends the view, so each view has new memory.
+        """
+        assert self.weight is not None
+        gradients = bucket.buffer()
+        view = get_job().group.open_view
+        if not gradients.is_cpu or view is None:
+            return [gradients.mul_(self.weight)]
+        if self._scratch_epoch != view.epoch:
+            self._scratch_epoch = view.epoch
+            self._scratch = {}
+        scratch = self._scratch.get(bucket.index())
+        if scratch is None or (scratch.shape, scratch.dtype) != (gradients.shape, gradients.dtype):
+            scratch = self._scratch[bucket.index()] = torch.empty_like(gradients)
+        return Scratch([torch.mul(gradients.detach(), self.weight, out=scratch)])
 
 
 # PyTorch checks a hook's parameter names and annotations.
@@ -192,9 +213,9 @@ def _reduce_bucket(
         return reduction.users_hook(bucket)
 
     future = future_for([gradients])
-    gradients.mul_(reduction.weight)
-    work = reduction.process_group.allreduce([gradients], dist.AllreduceOptions())
-    reduction.started.append(_StartedBucket(work, gradients, future))
+    weighted = reduction.weigh(bucket)
+    work = reduction.process_group.allreduce(weighted, dist.AllreduceOptions())
+    reduction.started.append(_StartedBucket(work, weighted[0], future))
     if bucket.is_last():
         # The waiting is done here, since the reducer's own wait for the futures could not be interrupted.
         all_started = reduction.started

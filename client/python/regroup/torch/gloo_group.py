@@ -6,8 +6,8 @@ import itertools
 import os
 import threading
 from collections import Counter, deque
-from collections.abc import Hashable
-from contextlib import suppress
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, Protocol
 
@@ -16,6 +16,7 @@ import torch.distributed as dist
 
 from regroup.torch import pytorch_private
 from regroup.torch.gloo_rendezvous import RendezvousStore
+from regroup.torch.gloo_rooms import Rooms
 
 # How long one wait for Gloo lasts, before the waiter looks whether its step is over.
 POLL_INTERVAL = timedelta(milliseconds=2)
@@ -67,6 +68,7 @@ class GlooGroup:
         pending: The work that nobody has finished waiting for, as a set that keeps its order.
         left_behind: The operations that nobody waits for any more, and that may still run.
         queued: The collectives that have not been handed to Gloo yet, oldest first.
+        rooms: For the outputs of its operations.
         has_closed_links: Whether `close_links` has been called.
     """
 
@@ -77,15 +79,17 @@ class GlooGroup:
         self.size = meeting.size
         self._store = store
 
-        devices = store.devices = _make_devices(meeting.host)
+        with _starting_patient_threads():
+            devices = store.devices = _make_devices(meeting.host)
+            gloo = pytorch_private.connect_gloo(self._store, self.rank, self.size, devices, _GLOO_TIMEOUT)
         self._device_count = len(devices)
-        gloo = pytorch_private.connect_gloo(self._store, self.rank, self.size, devices, _GLOO_TIMEOUT)
         self._process_group = dist.ProcessGroup(self._store, self.rank, self.size)
         pytorch_private.register_gloo(self._process_group, gloo, ["cpu"])
 
         self.pending: dict[PendingWork, None] = {}
         self.left_behind: dict[Operation, None] = {}
         self.queued: deque[QueuedCollective] = deque()
+        self.rooms = Rooms()
         self._queue_lock = threading.Lock()
         self._starter: threading.Thread | None = None
         self._starter_lock = threading.Lock()
@@ -157,6 +161,25 @@ class GlooGroup:
                     if not self.queued or self.has_closed_links:
                         self._starter = None
                         return
+
+
+@contextmanager
+def _starting_patient_threads() -> Iterator[None]:
+    """A thread that starts in the block takes an idle core at once when it wakes, but preempts nobody.
+
+    Gloo's thread for the sockets spins while another holds a link's lock. Where every core is busy, it would
+    often preempt just that one, and then spin for a whole time slice.
+    """
+    is_changed = False
+    with suppress(OSError):  # as in a sandbox
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:  # of this thread alone
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            is_changed = True
+    try:
+        yield
+    finally:
+        if is_changed:
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def _make_devices(host: str | None) -> list[Any]:

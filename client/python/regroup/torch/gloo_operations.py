@@ -25,7 +25,7 @@ from regroup.torch.state_machine import StateMachine
 
 # The methods whose wait can time out with no effect. A timeout would close every link in a send, and be
 # ignored in a reduce_scatter.
-_POLLABLE_METHODS = ("allreduce", "broadcast", "allgather", "barrier")
+_POLLABLE_METHODS = ("allreduce", "broadcast", "allgather", "_allgather_base", "all_gather_single", "barrier")
 _ANY_SOURCE_POLL_SECONDS = 0.001
 
 

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 import torch
 
@@ -20,6 +21,17 @@ from regroup.torch.gloo_barrier import Deadline, TimedBarrier
 from regroup.torch.gloo_group import POLL_INTERVAL, GlooGroup, Operation
 from regroup.torch.gloo_operations import Collective, Message, MismatchError, ThreadedOperation, fail_step
 from regroup.torch.gloo_reductions import as_sum
+from regroup.torch.gloo_rooms import Rooms
+
+# The methods whose names begin so read none of their outputs, and write all of them.
+_OVERWRITING_METHODS = ("all_gather", "allgather", "reduce_scatter")
+
+
+class Scratch(list[torch.Tensor]):
+    """The tensors of an allreduce that Gloo may write to directly, which saves two copies.
+
+    They are on the host and have no graph. If the step is over when the wait returns, drop them for good.
+    """
 
 
 def start_on(group: GlooGroup | None, requests: Sequence[Request], step: StepHandle) -> CompletedWork:
@@ -78,7 +90,7 @@ class StagedWork(CompletedWork):
         if pytorch_private.is_profiling():
             self._end_event = pytorch_private.start_profiler_event(*profiler_event_of("gloo", request))
 
-        staged, self._divisor = as_sum(_stage(request), group.size)
+        staged, self._divisor = as_sum(_stage(request, group.rooms), group.size)
         self._staged_output = staged.output
         self.operation = _start_operation(self._group, staged, step)
         self._pending[self] = None
@@ -162,15 +174,17 @@ class StagedWork(CompletedWork):
         except (RuntimeError, MismatchError) as error:
             fail_step(self._step, error.with_traceback(None))  # the operation keeps it, and so its frames
             return
-        if self.method == "send":
+        if self.method == "send" or isinstance(self._staged_output[0], Scratch):
             return
-        for tensor, staged in zip(self.result(), tensors_in(self._staged_output), strict=True):
+        staged_tensors = tensors_in(self._staged_output)
+        for tensor, staged in zip(self.result(), staged_tensors, strict=True):
             with torch.inference_mode() if tensor.is_inference() else torch.no_grad():
                 result = staged if self._divisor == 1 else staged.div(self._divisor, rounding_mode="trunc")
                 if tensor.is_sparse:  # which shares nothing with its `data`
                     tensor.copy_(result)
                 else:  # through `data`, so that autograd sees no change, as with Gloo's own writes
                     tensor.data.copy_(result)
+        self._group.rooms.give_back(staged_tensors)
 
 
 class CombinedWork(CompletedWork):
@@ -187,14 +201,17 @@ class CombinedWork(CompletedWork):
         return all(work.is_completed() for work in self._works)
 
 
-def _stage(request: Request) -> Request:
-    """Copies the outputs, and brings a GPU's inputs to the host.
+def _stage(request: Request, rooms: Rooms) -> Request:
+    """Gives the outputs stand-ins, and brings a GPU's inputs to the host.
 
     The operation may start on another thread, which knows nothing of the caller's stream. It may also outlast
     the caller, so it gets no tensor that holds a graph, and through that a model.
     """
     output, *rest = request.arguments
-    staged_output = map_tensors(lambda tensor: tensor.detach().to("cpu", copy=True), output)
+    staged_output: Any = output
+    if not isinstance(output, Scratch):
+        is_overwritten = request.method.strip("_").startswith(_OVERWRITING_METHODS)
+        staged_output = map_tensors(rooms.take if is_overwritten else rooms.take_copy, output)
     return Request(request.method, (staged_output, *map_tensors(lambda tensor: tensor.detach().cpu(), rest)))
 
 
