@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import threading
+import weakref
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
@@ -213,7 +214,7 @@ class GroupReaper:
     """
 
     def __init__(self) -> None:
-        self._threads: list[threading.Thread] = []
+        self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()  # each goes as it ends
         self._threads_lock = threading.Lock()
         self._is_closing = threading.Event()
         self._view_epoch = 0  # the views before this one have ended
@@ -235,13 +236,15 @@ class GroupReaper:
             work.abandon()
         thread = threading.Thread(target=self._free, args=[group, is_in_use], daemon=True)
         with self._threads_lock:
-            self._threads = [*(each for each in self._threads if each.is_alive()), thread]
+            self._threads.add(thread)
             thread.start()
 
     def close(self) -> None:
         """Ends the threads. A group whose operations still run is leaked."""
         self._is_closing.set()
-        for thread in self._threads:
+        with self._threads_lock:
+            threads = list(self._threads)
+        for thread in threads:
             thread.join()
 
     def _free(self, group: GlooGroup, is_in_use: bool) -> None:
