@@ -3,8 +3,8 @@
  * those that are behind. With buddies it also lists those whose buddy has changed. The other members are
  * those of the view before, less the departed.
  *
- * The daemon and the library deal differently with a lack of memory, so the caller brings the room for the
- * whole view's list of members. */
+ * The daemon and the library deal differently with a lack of memory, so the caller allocates the whole
+ * view's list of members. */
 #ifndef PROTO_DIFFERENCE_H
 #define PROTO_DIFFERENCE_H
 
@@ -12,8 +12,8 @@
 
 #include "view.pb-c.h"
 
-/* How many members that room must take. It is never 0. */
-static inline size_t difference_room(const Rg__View *before, const Rg__View *difference)
+/* How many members that list must hold. It is never 0. */
+static inline size_t difference_capacity(const Rg__View *before, const Rg__View *difference)
 {
     return before->n_members + difference->n_members + 1;
 }

@@ -143,7 +143,7 @@ static void give_up_on_malformed_view(struct member *member)
 static bool make_whole(struct member *member, Rg__View *difference)
 {
     Rg__View *current = member->view.current;
-    Rg__Member **members = reallocarray(NULL, difference_room(current, difference), sizeof(Rg__Member *));
+    Rg__Member **members = reallocarray(NULL, difference_capacity(current, difference), sizeof(Rg__Member *));
     if (!members) {
         member_give_up(member, REGROUP_FAILED, "out of memory");
         return false;

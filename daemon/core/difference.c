@@ -26,7 +26,7 @@ bool view_can_follow(const Rg__View *before, const Rg__View *next)
         return true;
     if (!before)
         return false;
-    Rg__Member **members = allocate(difference_room(before, next), sizeof(Rg__Member *));
+    Rg__Member **members = allocate(difference_capacity(before, next), sizeof(Rg__Member *));
     bool fits = difference_fits(before, next, members, difference_merge(before, next, members));
     free(members);
     return fits;
@@ -36,7 +36,7 @@ Rg__View *view_follow(Rg__View *before, const Rg__View *next)
 {
     Rg__View *view = message_clone(&next->base);
     if (view->is_difference) {
-        Rg__Member **members = allocate(difference_room(before, view), sizeof(Rg__Member *));
+        Rg__Member **members = allocate(difference_capacity(before, view), sizeof(Rg__Member *));
         difference_fill_in(before, view, members, difference_merge(before, view, members));
     }
     message_free(before);

@@ -195,7 +195,7 @@ static regroup_result wait_for_sockets(const struct tcp_mesh *mesh, const struct
         else
             count += tcp_listener_poll_fds(&mesh->listener, fds + count);
     }
-    /* The timeout is for the application's request to cancel, which only regroup_operation_check looks at. */
+    /* The timeout is for what only a check shows, such as a fence or the application's request to cancel. */
     int timeout_ms = mesh->build ? REGROUP_CANCEL_POLL_MS : regroup_operation_poll_ms(mesh->view);
     if (poll(fds, count, timeout_ms) < 0 && errno != EINTR)
         return regroup_fail(REGROUP_INTERRUPTED, "cannot wait for the links: %s", strerror(errno));

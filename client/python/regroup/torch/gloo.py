@@ -63,7 +63,7 @@ class Gloo(Communicator, Backend):
         """There is nothing to do, since `wait` knows the subgroups."""
 
     def finish_step(self) -> None:
-        """There is nothing to do, since an operation writes only to its copies once its step is over."""
+        """There is nothing to do, since an operation writes only to its own buffers once its step is over."""
 
     # As a Backend.
 

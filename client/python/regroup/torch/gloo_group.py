@@ -16,8 +16,8 @@ import torch
 import torch.distributed as dist
 
 from regroup.torch import pytorch_private
+from regroup.torch.gloo_buffer_pool import BufferPool
 from regroup.torch.gloo_rendezvous import RendezvousStore
-from regroup.torch.gloo_rooms import Rooms
 
 # How long one wait for Gloo lasts, before the waiter looks whether its step is over.
 POLL_INTERVAL = timedelta(milliseconds=2)
@@ -69,7 +69,7 @@ class GlooGroup:
         pending: The work that nobody has finished waiting for, as a set that keeps its order.
         left_behind: The operations that nobody waits for any more, and that may still run.
         queued: The collectives that have not been handed to Gloo yet, oldest first.
-        rooms: For the outputs of its operations.
+        buffer_pool: For the outputs of its operations.
         has_closed_links: Whether `close_links` has been called.
     """
 
@@ -80,7 +80,7 @@ class GlooGroup:
         self.size = meeting.size
         self._store = store
 
-        with _starting_patient_threads():
+        with _batch_scheduling():
             devices = store.devices = _make_devices(meeting.host)
             gloo = pytorch_private.connect_gloo(self._store, self.rank, self.size, devices, _GLOO_TIMEOUT)
         self._device_count = len(devices)
@@ -90,7 +90,7 @@ class GlooGroup:
         self.pending: dict[PendingWork, None] = {}
         self.left_behind: dict[Operation, None] = {}
         self.queued: deque[QueuedCollective] = deque()
-        self.rooms = Rooms()
+        self.buffer_pool = BufferPool()
         self._queue_lock = threading.Lock()
         self._starter: threading.Thread | None = None
         self._starter_lock = threading.Lock()
@@ -165,8 +165,8 @@ class GlooGroup:
 
 
 @contextmanager
-def _starting_patient_threads() -> Iterator[None]:
-    """A thread that starts in the block takes an idle core at once when it wakes, but preempts nobody.
+def _batch_scheduling() -> Iterator[None]:
+    """Threads that start in the block inherit SCHED_BATCH: they take an idle core, but preempt nobody.
 
     Gloo's thread for the sockets spins while another holds a link's lock. Where every core is busy, it would
     often preempt just that one, and then spin for a whole time slice.

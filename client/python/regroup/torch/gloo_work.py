@@ -1,7 +1,8 @@
 """The Work objects that a script gets from Gloo, whose waits end with their step.
 
 Nothing reliably ends an operation that Gloo has begun, and it may write long after its step is over. So each
-operation works on copies of its output, and an interrupted one is left behind with its group.
+operation writes to buffers of its own, or to a `Scratch`, and an interrupted one is left behind with its
+group.
 """
 
 import threading
@@ -18,10 +19,10 @@ from regroup.torch import pytorch_private
 from regroup.torch.calls import POINT_TO_POINT_METHODS, profiler_event_of
 from regroup.torch.communicator import CompletedWork, Request, StepHandle, map_tensors, tensors_in
 from regroup.torch.gloo_barrier import Deadline, TimedBarrier
+from regroup.torch.gloo_buffer_pool import BufferPool
 from regroup.torch.gloo_group import POLL_INTERVAL, GlooGroup, Operation
 from regroup.torch.gloo_operations import Collective, Message, MismatchError, ThreadedOperation, fail_step
 from regroup.torch.gloo_reductions import as_sum
-from regroup.torch.gloo_rooms import Rooms
 
 # The methods whose names begin so read none of their outputs, and write all of them.
 _OVERWRITING_METHODS = ("all_gather", "allgather", "reduce_scatter")
@@ -66,7 +67,7 @@ def _start_one(group: GlooGroup, request: Request, step: StepHandle) -> Complete
 
 
 class StagedWork(CompletedWork):
-    """One operation. Its results reach the caller's tensors only in a wait, and only if it has succeeded."""
+    """One operation. Except with a Scratch, the caller's tensors change only in a wait that succeeds."""
 
     def __init__(self, group: GlooGroup, request: Request, step: StepHandle) -> None:
         super().__init__(request.output)
@@ -90,7 +91,7 @@ class StagedWork(CompletedWork):
         if pytorch_private.is_profiling():
             self._end_event = pytorch_private.start_profiler_event(*profiler_event_of("gloo", request))
 
-        staged, self._divisor = as_sum(_stage(request, group.rooms), group.size)
+        staged, self._divisor = as_sum(_stage(request, group.buffer_pool), group.size)
         self._staged_output = staged.output
         self.operation = _start_operation(self._group, staged, step)
         self._pending[self] = None
@@ -184,7 +185,7 @@ class StagedWork(CompletedWork):
                     tensor.copy_(result)
                 else:  # through `data`, so that autograd sees no change, as with Gloo's own writes
                     tensor.data.copy_(result)
-        self._group.rooms.give_back(staged_tensors)
+        self._group.buffer_pool.release(staged_tensors)
 
 
 class CombinedWork(CompletedWork):
@@ -201,8 +202,8 @@ class CombinedWork(CompletedWork):
         return all(work.is_completed() for work in self._works)
 
 
-def _stage(request: Request, rooms: Rooms) -> Request:
-    """Gives the outputs stand-ins, and brings a GPU's inputs to the host.
+def _stage(request: Request, pool: BufferPool) -> Request:
+    """Replaces the outputs by buffers on the host, and brings a GPU's inputs to the host.
 
     The operation may start on another thread, which knows nothing of the caller's stream. It may also outlast
     the caller, so it gets no tensor that holds a graph, and through that a model.
@@ -211,7 +212,7 @@ def _stage(request: Request, rooms: Rooms) -> Request:
     staged_output: Any = output
     if not isinstance(output, Scratch):
         is_overwritten = request.method.strip("_").startswith(_OVERWRITING_METHODS)
-        staged_output = map_tensors(rooms.take if is_overwritten else rooms.take_copy, output)
+        staged_output = map_tensors(pool.acquire if is_overwritten else pool.acquire_copy, output)
     return Request(request.method, (staged_output, *map_tensors(lambda tensor: tensor.detach().cpu(), rest)))
 
 

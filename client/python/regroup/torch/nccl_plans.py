@@ -256,19 +256,19 @@ class Plan:
     def _output_buffer(self, tensor: torch.Tensor) -> torch.Tensor:
         """Gives the memory to which NCCL writes an output."""
         tensor = self._hold(tensor)
-        return tensor if _is_plain(tensor) else self._stand_in_for(tensor)
+        return tensor if _is_plain(tensor) else self._staging_buffer_for(tensor)
 
     def _in_place_buffer(self, tensor: torch.Tensor) -> torch.Tensor:
         """Gives the memory for an argument that is both input and output."""
         tensor = self._hold(tensor)
-        return tensor if _is_plain(tensor) else self._stand_in_for(tensor).copy_(tensor)
+        return tensor if _is_plain(tensor) else self._staging_buffer_for(tensor).copy_(tensor)
 
-    def _stand_in_for(self, output: torch.Tensor) -> torch.Tensor:
+    def _staging_buffer_for(self, output: torch.Tensor) -> torch.Tensor:
         if _is_expanded(output):
             raise Invalid("a collective cannot write to an expanded tensor, whose elements share memory")
-        stand_in = self._hold(output.new_empty(output.shape))
-        self._copies.append((output, stand_in))
-        return stand_in
+        buffer = self._hold(output.new_empty(output.shape))
+        self._copies.append((output, buffer))
+        return buffer
 
     def _split(self, tensor: torch.Tensor, rows: Sequence[int]) -> Tensors:
         """Divides a tensor among the ranks: so many rows for each, or evenly if there are no numbers."""

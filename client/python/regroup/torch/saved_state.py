@@ -49,7 +49,7 @@ def save_cheaply(item: Stateful) -> SavedState:
     return SavedState(pickled, [_copy_if_small(tensor) for tensor in tensors])
 
 
-def room_for(item: Stateful, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+def allocate_for(item: Stateful, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     """Gives host memory for a tensor that the object is to load. A script may resize one that it keeps."""
     if isinstance(item, torch.nn.Module | torch.optim.Optimizer):
         return empty_on_host(shape, dtype)
@@ -59,7 +59,7 @@ def room_for(item: Stateful, shape: Sequence[int], dtype: torch.dtype) -> torch.
 def _copy_to_host(tensor: torch.Tensor, item: Stateful) -> torch.Tensor:
     if type(tensor) is not torch.Tensor or tensor.is_quantized or not tensor.is_contiguous():
         return tensor.to("cpu", copy=True)  # which keeps its form
-    return room_for(item, tensor.shape, tensor.dtype).copy_(tensor)
+    return allocate_for(item, tensor.shape, tensor.dtype).copy_(tensor)
 
 
 def _copy_if_small(tensor: torch.Tensor) -> torch.Tensor:

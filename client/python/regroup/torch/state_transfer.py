@@ -3,7 +3,8 @@
 `Steps` sends its copies with the first two functions. The rest copies the protected objects from a holder to
 a newcomer, inside a sync (rule 7 of docs/architecture.md). Tensors on the host are sent from where they are,
 and a module's are received in place. The others go through host memory a window at a time, so a holder needs
-room for two windows. So does a receiver for a module, and for any other object it needs that one's size."""
+memory for two windows. So does a receiver for a module, and for any other object it needs that one's size.
+"""
 
 import math
 import struct
@@ -17,7 +18,7 @@ from regroup._native import ffi
 from regroup.errors import Failed
 from regroup.torch.host_buffer import empty_on_host, is_plain_memory
 from regroup.torch.packing import Stateful, TensorSpec, pack, unpickle_outline
-from regroup.torch.saved_state import room_for
+from regroup.torch.saved_state import allocate_for
 from regroup.torch.state import load_packed
 from regroup.view import Sync, View
 
@@ -133,7 +134,7 @@ def _receive(sync: Sync, item: Stateful) -> None:
     arrived = range(0)
     for window in _in_windows(list(map(_staged_bytes, specs, destinations)), 1):
         for index in window:
-            tensors.append(_room(item, specs[index], destinations[index]))
+            tensors.append(_receive_buffer(item, specs[index], destinations[index]))
             transfer.receive(sync.view, memory_of(tensors[index]), sync.source)
         move_to_destinations(arrived)
         transfer.wait(sync.view)
@@ -167,10 +168,10 @@ def _staged_bytes(spec: TensorSpec, destination: torch.Tensor | None) -> int:
     return math.prod(spec.shape) * spec.dtype.itemsize
 
 
-def _room(item: Stateful, spec: TensorSpec, destination: torch.Tensor | None) -> torch.Tensor:
+def _receive_buffer(item: Stateful, spec: TensorSpec, destination: torch.Tensor | None) -> torch.Tensor:
     if destination is not None and _fits(spec, destination):
         return destination
-    return room_for(item, spec.shape, spec.dtype)
+    return allocate_for(item, spec.shape, spec.dtype)
 
 
 def _specs_and_destinations(

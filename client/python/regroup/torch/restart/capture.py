@@ -129,7 +129,7 @@ class CopyPlan:
         return view
 
     def destinations(self, buffer: HostBuffer) -> list[torch.Tensor]:
-        """Gives the room for each tensor in this buffer."""
+        """Gives each tensor's slice of this buffer."""
         if buffer.cached_slices[0] is not self.pickled_records:
             slices = [
                 buffer.bytes[record.position : record.position + record.stop - record.start]

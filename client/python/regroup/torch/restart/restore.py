@@ -106,7 +106,7 @@ class Restore:
             self._made[index] = self._make(index)
         return self._made[index]
 
-    def _room_for(self, index: int, device: torch.device) -> torch.Tensor:
+    def _buffer_for(self, index: int, device: torch.device) -> torch.Tensor:
         record = self._source.records[index]
         if device.type == "cpu" and record.order is None:
             if self._is_loading_optimizer:
@@ -122,7 +122,7 @@ class Restore:
         record = self._source.records[index]
         replicas = self._replicas[index]
         home = torch.device("cuda" if record.is_cuda else "cpu")
-        local = self._room_for(index, self._device if replicas else home)
+        local = self._buffer_for(index, self._device if replicas else home)
         self._source.fill(index, local)
         gather_shares(bytes_of(local, record.order), self._shares[index], replicas)
 
