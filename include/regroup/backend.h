@@ -172,7 +172,7 @@ REGROUP_API void regroup_operation_mismatch(const regroup_view *view, const char
 REGROUP_API const void *regroup_operation_owner(const regroup_view *view);
 
 /* REGROUP_OK while the operation should keep waiting, otherwise the result to end it with. Call it at least
- * every REGROUP_CANCEL_POLL_MS. */
+ * every REGROUP_CANCEL_POLL_MS, or as regroup_operation_poll_ms says while polling the descriptor below. */
 REGROUP_API regroup_result regroup_operation_check(const regroup_view *view);
 
 /* Whether the backend's interrupt may still be called, to end an operation that nothing else can end. It

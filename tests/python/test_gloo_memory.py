@@ -1,12 +1,14 @@
 """Gloo's memory is used again only once no operation can write to it, and its threads preempt nobody."""
 
 import os
+import weakref
 from contextlib import suppress
 
 import torch
 import torch.distributed as dist
 from members import die, own_id
 from regroup.torch import Batches, DistributedDataParallel, init_process_group
+from regroup.torch.job import get_job
 
 KEPT_FLOATS, TOO_MANY_FLOATS = 1 << 16, (8 << 20) + 1
 
@@ -58,6 +60,20 @@ def note_what_gloo_reduces():
 
 def test_gradients_are_reduced_in_the_same_memory_until_a_failure(start):
     assert start(2, note_what_gloo_reduces)[0].result() == [0, 0, 2, 2]
+
+
+def count_buffers_of_a_leaked_group():
+    group = init_process_group("gloo")
+    group.run(lambda _: dist.all_reduce(torch.ones(KEPT_FLOATS)))
+    gloo = get_job().communicator
+    leaked = gloo.group  # as by an operation that never ends
+    buffers = [weakref.ref(buffer) for buffer in leaked.buffer_pool._free]
+    gloo.stop()
+    return len(buffers), sum(buffer() is not None for buffer in buffers)
+
+
+def test_a_group_that_cannot_be_freed_keeps_no_spare_buffers(start):
+    assert start(1, count_buffers_of_a_leaked_group).results() == [(1, 0)]
 
 
 def read_policies():

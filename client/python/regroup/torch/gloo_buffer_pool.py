@@ -46,6 +46,10 @@ class BufferPool:
                 with self._lock:
                     self._free.append(buffer.view(-1).view(torch.uint8))
 
+    def clear(self) -> None:
+        with self._lock:
+            self._free.clear()
+
 
 def _is_reusable(tensor: torch.Tensor) -> bool:
     is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_quantized

@@ -234,6 +234,7 @@ class GroupReaper:
         """
         for work in list(group.pending):
             work.abandon()
+        group.buffer_pool.clear()  # since an operation that never ends would keep it with the group
         thread = threading.Thread(target=self._free, args=[group, is_in_use], daemon=True)
         with self._threads_lock:
             self._threads.add(thread)
