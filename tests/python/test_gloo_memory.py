@@ -50,9 +50,9 @@ def note_what_gloo_reduces():
     batches = Batches(torch.ones(6, 2), 2, model)
     for _ in batches.epochs(1):
         for batch in batches:
-            if (own_id(), batches.number) == (1, 1):
-                die()
             model(batch).sum().backward()
+            if (own_id(), batches.number) == (1, 1):  # only now has the other surely begun this batch
+                die()
             batches.commit()
     addresses = [tensor.data_ptr() for tensor in reduced]
     return [addresses.index(address) for address in addresses]
