@@ -60,7 +60,9 @@ def test_a_fatal_xid_excludes_every_member_on_the_gpu(lab, nvml):
     job.forget(1, 2)
     job.expect_interruption()
     job.finish(4)
-    assert "Xid 79" in str(job[1].do("commit", "EXCLUDED"))
+    # It may see the fence before its library has read the view.
+    assert job[1].do("commit", None)["result"] in ("REGROUP_INTERRUPTED", "REGROUP_EXCLUDED")
+    assert "Xid 79" in str(job[1].do("begin", "EXCLUDED"))
     wait_until(lambda: len(daemon.events("excluded")) == 3, "the other group has lost its member too")
     other.forget(0)
     other.finish(2)
