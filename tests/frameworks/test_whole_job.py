@@ -1,10 +1,12 @@
 """What outlasts the job's processes: regroup's own checkpoints, and the trackers' runs."""
 
+import functools
 import os
 import signal
 import sys
 
 import lightning_job
+import pytest
 import torch
 import torch.distributed as dist
 import trainer_job
@@ -49,14 +51,16 @@ def test_after_sigterm_a_job_resumes_exactly_from_regroups_checkpoint(lab, daemo
     )
 
 
-def train_with_a_slow_rank(setup):
-    """Rank 2 is still in the sum that stops the job when the first of the others has gone."""
+def train_with_a_slow_rank(outlasts_group, setup):
+    """Rank 2 is still in the sum that stops the job when the first of the others has gone, or both have."""
     all_reduce = dist.all_reduce
 
     def all_reduce_slowly(tensor, *arguments, **keywords):
         result = all_reduce(tensor, *arguments, **keywords)
         if sys._getframe(1).f_globals is vars(termination) and dist.get_rank() == 2 and int(tensor) == SIZE:
             wait_until(lambda: Call.current().is_over, "another rank has gone")
+            if outlasts_group:
+                wait_until(lambda: not Call.current().is_over, "the group has failed, and this raises")
             all_reduce(tensor)
         return result
 
@@ -64,9 +68,12 @@ def train_with_a_slow_rank(setup):
     return lightning_job.train(setup)
 
 
-def test_lightning_stops_on_all_ranks_at_one_batch_after_sigterm(lab, daemon):
+@pytest.mark.parametrize("outlasts_group", [False, True])
+def test_lightning_stops_on_all_ranks_at_one_batch_after_sigterm(lab, daemon, outlasts_group):
     setup = Setup(lab.folder / "job")
-    members = start_and_hold(lab, daemon, train_with_a_slow_rank, setup, step=2)
+    members = start_and_hold(
+        lab, daemon, functools.partial(train_with_a_slow_rank, outlasts_group), setup, step=2
+    )
     for member in members.all:
         member.send(signal.SIGTERM)
     members.open("go")

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from regroup.errors import Final
 from regroup.lightning import internals
 from regroup.torch.frameworks.call import FrameworkCall
 from regroup.torch.restart.calls import Restart
@@ -57,7 +58,13 @@ class Termination:
             raise SystemExit(128 + signal.SIGTERM)
 
     def _is_time_to_stop(self, count: torch.Tensor, signalled_at: float) -> bool:
-        """The first rank that stops ends the view, which may interrupt the sum on a slower one."""
+        """The first rank that stops ends the view, and the next may end the group, while a slower one sums."""
+        try:
+            return self._have_all_been_asked(count) or time.monotonic() - signalled_at > _ALONE_AFTER_SECONDS
+        except Final:
+            return True
+
+    def _have_all_been_asked(self, count: torch.Tensor) -> bool:
         call = self._call.call
         try:
             dist.all_reduce(count)
@@ -66,7 +73,7 @@ class Termination:
             if not call.is_over:
                 raise
             return True
-        return has_reached_all or call.is_over or time.monotonic() - signalled_at > _ALONE_AFTER_SECONDS
+        return has_reached_all or call.is_over
 
     def _note_signal(self, *_: object) -> None:
         if self._signalled_at is None:
