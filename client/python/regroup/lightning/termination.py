@@ -58,7 +58,7 @@ class Termination:
             raise SystemExit(128 + signal.SIGTERM)
 
     def _is_time_to_stop(self, count: torch.Tensor, signalled_at: float) -> bool:
-        """The first rank that stops ends the view, and the next may end the group, while a slower one sums."""
+        """While a slow rank sums, the first that stops ends the view, and the next may end the group."""
         try:
             return self._have_all_been_asked(count) or time.monotonic() - signalled_at > _ALONE_AFTER_SECONDS
         except Final:
