@@ -18,6 +18,7 @@ with open(os.environ["IMPORTS"], "a") as file:
 class default_generator:
     def seed(): pass
 """
+ELSEWHERE = {"library/torch/__init__.py": TORCH, "library/torch/_dynamo.py": TORCH}
 JOIN = f"\nimport os\nos.execv('{MEMBER}', ['{MEMBER}'])\n"
 
 PORTRAIT = """
@@ -134,7 +135,8 @@ def test_a_restart_imports_nothing(project):
         ("import setup, torch", {"setup.py": "import os\nos.environ['A'] = '1'"}, 2),
         ("import unknown, torch", {"site-packages/unknown.py": "import os\nA = os.putenv('A', '1')"}, 2),
         ("import torch", {"torch.py": TORCH}, 2),
-        ("import torch", {"library/torch.py": TORCH}, 2),
+        ("import torch", ELSEWHERE, 2),
+        ("import torch", {**ELSEWHERE, "library/torch-2.dist-info/METADATA": ""}, 1),
         ("import torch", {"library/sitecustomize.py": ""}, 2),
         ("try:\n  import wandb\nexcept ImportError:\n  wandb = None\nimport torch", {}, 1),
         ("try:\n  import setup\nexcept ImportError:\n  pass\nimport torch", {}, 2),

@@ -42,8 +42,12 @@ class Libraries:
         if not spec.has_location and not spec.submodule_search_locations:
             return True  # built in
         path = Path(spec.origin or next(iter(spec.submodule_search_locations or [])))
-        is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-        return is_installed or path.is_relative_to(_STANDARD_LIBRARY) or name in self._named
+        if not {"site-packages", "dist-packages"}.isdisjoint(path.parts):
+            return True
+        if path.is_relative_to(_STANDARD_LIBRARY) or name in self._named:
+            return True
+        folder = path.parent.parent if path.stem == "__init__" else path.parent
+        return any(folder.glob("*.dist-info"))  # as after pip install --target
 
     def find_own_among_imported(self) -> str:
         """A module that a library has imported, and that is the user's or is hidden by one. Or nothing."""
