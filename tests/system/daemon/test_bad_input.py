@@ -190,6 +190,8 @@ def test_a_member_that_breaks_the_protocol_is_excluded(lab, daemon, bystander, o
     ],
 )
 def test_an_nccl_that_cannot_be_used(lab, daemon, env, result, message):
+    if "REGROUP_NCCL_LIBRARY" not in env:
+        transports.require("socket", 1)
     worker = Worker(lab, daemon.socket, 0, 1, WORKER_ASK_FOR_NCCL=1, **env)
     assert message in worker.do("join", result)["error"]
 

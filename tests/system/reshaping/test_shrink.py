@@ -23,6 +23,12 @@ def shrink(job, flags, ranks, callers=None):
         worker.do("leave")
 
 
+def expect_removal(job, member):
+    """Until the view is there, a member that is to go may still begin a step, which then does not commit."""
+    wait_until(lambda: (member, "shrunk") in removals(job), "it is removed")
+    job[member].do("begin", "DRAINED")
+
+
 def removals(job):
     return [(event["member"], event["rule"]) for event in job.daemon.events("removed")]
 
@@ -57,7 +63,7 @@ def test_a_default_shrink_lets_the_open_step_commit(lab, daemon, transport):
     job[0].send("reduce")
     job.answers() if transport == "tcp" else job[0].answer()
     job.do("commit")
-    job[2].do("begin", "DRAINED")
+    expect_removal(job, 2)
     job.forget(2)
     assert [step["size"] for step in job.finish(3)] == [3, 3, 2]
 
@@ -138,7 +144,7 @@ def test_a_conflicting_list_for_the_same_epoch_is_refused_before_and_after_the_s
     assert "conflicts with another for epoch 1" in job[1].do("shrink 0 2", "INVALID")["error"]
     job.do("reduce")
     job.do("commit")
-    job[3].do("begin", "DRAINED")
+    expect_removal(job, 3)
     job.forget(3)
     job[2].do("shrink 0 3")
     assert "member 0 called regroup_shrink" in job[2].do("shrink 0 1", "INVALID")["error"]
@@ -174,7 +180,7 @@ def test_a_shrink_outlasts_a_restart_of_the_daemon(lab, daemon):
     job.daemon = lab.daemon(socket=daemon.socket)
     job.do("reduce")
     job.do("commit")
-    job[1].do("begin", "DRAINED")
+    expect_removal(job, 1)
     job.forget(1)
     assert [step["size"] for step in job.finish(2)] == [3, 2]
 
