@@ -62,6 +62,11 @@ static void check(regroup_result result)
         regroup_leave(group);
         exit(EXIT_SUCCESS);
     }
+    if (result == REGROUP_EXCLUDED) { /* the others go on, and the leave only frees the library's threads */
+        fprintf(stderr, "train_parallel: %s: %s\n", regroup_result_name(result), regroup_last_error());
+        regroup_leave(group);
+        exit(EXIT_FAILURE);
+    }
     if (result != REGROUP_OK)
         die(regroup_result_name(result), regroup_last_error());
 }
