@@ -20,7 +20,7 @@ def find_hazard(own_descriptors: set[int], libraries: Libraries) -> str:
     """Completes the sentence "The import ...", or is empty."""
     if _has_started_cuda():
         return "starts CUDA"
-    for descriptor, target in _open_files().items():
+    for descriptor, target in open_files().items():
         if descriptor not in own_descriptors:
             return f"keeps {target} open"
     if _has_children():
@@ -42,7 +42,8 @@ def _has_started_cuda() -> bool:
     return status != _CUDA_ERROR_NOT_INITIALIZED
 
 
-def _open_files() -> dict[int, str]:
+def open_files() -> dict[int, str]:
+    """What each of this process's descriptors refers to."""
     targets = {}
     for name in os.listdir("/proc/self/fd"):
         with contextlib.suppress(FileNotFoundError):  # that of the listing itself

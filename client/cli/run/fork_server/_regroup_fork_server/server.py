@@ -17,7 +17,7 @@ from typing import NoReturn
 from _regroup_fork_server import environment, member
 from _regroup_fork_server.environment import Environment
 from _regroup_fork_server.first_imports import COMPILER, FirstImports, Import
-from _regroup_fork_server.fork_safety import find_hazard
+from _regroup_fork_server.fork_safety import find_hazard, open_files
 
 # From the supervisor.
 _SOCKET_VARIABLE = "REGROUP_FORK_SERVER_SOCKET"
@@ -89,7 +89,9 @@ class _Server:
             # conda's Pythons have no os.memfd_create.
             with open(ctypes.CDLL(None).memfd_create(b"output", 0), "rb") as file:
                 os.dup2(file.fileno(), stream)
-        own_descriptors = {0, 1, 2, self._archive, self._socket.fileno()} | _inherited_descriptors()
+        # The inheritable ones came to `regroup run` from its caller, and a new process would get them too.
+        own_descriptors = {0, 1, 2, self._archive, self._socket.fileno()}
+        own_descriptors.update(filter(os.get_inheritable, open_files()))
 
         with self._environment.noting_reads():
             _customize_site()
@@ -155,15 +157,6 @@ class _Server:
             with open(stream, "wb", closefd=False) as file:
                 file.write(printed)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-
-
-def _inherited_descriptors() -> set[int]:
-    """Those that came to `regroup run` from its caller, and that a new process would get too."""
-    inherited = set()
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        if os.path.exists(f"/proc/self/fd/{descriptor}") and os.get_inheritable(descriptor):
-            inherited.add(descriptor)
-    return inherited
 
 
 def _customize_site() -> None:
