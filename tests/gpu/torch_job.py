@@ -23,12 +23,26 @@ def _driver_folder():
     return tempfile.TemporaryDirectory(prefix="regroup-test-")
 
 
+@functools.cache
+def _bundled_libraries_but_cuda():
+    """regroup needs the others, which the GPU machine may lack."""
+    folder = Path(_driver_folder().name) / "lib"
+    folder.mkdir()
+    for library in (BUILD / "lib").iterdir():
+        if not library.name.startswith("libcudart"):
+            (folder / library.name).symlink_to(library)
+    return str(folder)
+
+
 def loader_environment():
     """What must be set before the interpreter starts."""
     env = {"PYTHONPATH": os.pathsep.join([str(HERE), *filter(None, sys.path)])}
     # The bundle's CUDA runtime must not take the place of PyTorch's own. Its NCCL does, if it has one.
-    folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
-    folders = [folder for folder in folders if folder and Path(folder).resolve() != BUILD / "lib"]
+    folders = [
+        _bundled_libraries_but_cuda() if Path(folder).resolve() == BUILD / "lib" else folder
+        for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":")
+        if folder
+    ]
     nccl = os.environ.get("REGROUP_TEST_NCCL_LIBRARY", "")
     if transports.GPUS:
         return {**env, "LD_LIBRARY_PATH": ":".join(folders), "LD_PRELOAD": nccl}
