@@ -208,7 +208,11 @@ static regroup_result launch_group(int call_result)
     }
     if (first_failure != REGROUP_OK)
         return regroup_fail(first_failure, "%s", first_error);
-    return REGROUP_OK;
+
+    regroup_result paced = REGROUP_OK;
+    for (size_t i = 0; i < count && paced == REGROUP_OK; i++)
+        paced = nccl_pace_launches(thread_group.used[i]);
+    return paced;
 }
 
 /* The group is entered last, so that a failure leaves nothing of NCCL's to undo. */

@@ -9,12 +9,37 @@
 /* A query that takes longer than this is blocked behind a thread that waits for the device. */
 enum { PROBE_TIMEOUT_US = 100000 };
 
+/* The longest that one launch is held back. It is more than an aborted kernel takes to end. */
+enum { PACING_PAUSE_US_MAX = 50000 };
+
 regroup_result nccl_track_launched_kernels(struct nccl_state *state)
 {
     regroup_result result = step_streams_track_new_work(&state->streams);
     if (result != REGROUP_OK)
         state->current->has_untracked_kernel = true;
     return result;
+}
+
+/* An abort does not remove the kernels that are queued. Each still runs, and polls for its peer 10,000 times
+ * before it looks at the abort flag. Where it polls host memory that takes tens of milliseconds, so CUDA's
+ * full queue would hold up a recovery for most of a minute.
+ *
+ * The wait must end by itself, because the queued kernels may be waiting for a peer that in turn waits for
+ * something that this thread has yet to do. Past the limit, each launch then adds less to a recovery than it
+ * has been held back. */
+regroup_result nccl_pace_launches(struct nccl_state *state)
+{
+    uint64_t since_us = monotonic_us();
+    for (;;) {
+        bool has_room;
+        regroup_result result = step_streams_check_room(&state->streams, &has_room);
+        if (result != REGROUP_OK || has_room || monotonic_us() - since_us >= PACING_PAUSE_US_MAX)
+            return result;
+        result = regroup_operation_check(state->view);
+        if (result != REGROUP_OK)
+            return result;
+        poll_backoff(since_us);
+    }
 }
 
 /* Call it after the streams have been polled. A kernel that failed or was aborted ends with no error from

@@ -72,6 +72,7 @@ regroup_result step_streams_add(struct step_streams *streams, void *stream, bool
             return regroup_fail(REGROUP_INVALID, "one step can use at most %d streams", STEP_STREAMS_MAX);
         used = &streams->used[streams->count++];
         used->stream = stream;
+        used->launches_since_event = 0;
     }
     used->has_untracked_work = true;
     return REGROUP_OK;
@@ -90,6 +91,19 @@ regroup_result step_streams_launch_graph(struct step_streams *streams, void *str
     return cuda_check(streams->cuda, "launching a graph", result);
 }
 
+/* Makes the event if it is NULL. */
+static int record_on(const struct step_streams *streams, void *stream, void **event)
+{
+    void *callers_context;
+    int result = enter_context(streams, &callers_context);
+    if (result == ABI_CUDA_SUCCESS && !*event)
+        result = streams->cuda->event_create(event, ABI_CUDA_EVENT_DISABLE_TIMING);
+    if (result == ABI_CUDA_SUCCESS)
+        result = streams->cuda->event_record(*event, stream);
+    leave_context(streams, callers_context);
+    return result;
+}
+
 static regroup_result record_event(const struct step_streams *streams, struct step_stream *used)
 {
     /* This is asked first, because an event that is recorded in a capture becomes part of the graph, and can
@@ -103,14 +117,8 @@ static regroup_result record_event(const struct step_streams *streams, struct st
             REGROUP_INVALID,
             "a stream of this step is still capturing: end the capture before regroup_commit");
 
-    void *callers_context;
-    int result = enter_context(streams, &callers_context);
-    if (result == ABI_CUDA_SUCCESS && !used->event)
-        result = streams->cuda->event_create(&used->event, ABI_CUDA_EVENT_DISABLE_TIMING);
-    if (result == ABI_CUDA_SUCCESS)
-        result = streams->cuda->event_record(used->event, used->stream);
+    int result = record_on(streams, used->stream, &used->event);
     used->has_untracked_work = result != ABI_CUDA_SUCCESS;
-    leave_context(streams, callers_context);
     return cuda_check(streams->cuda, "recording an event on a stream", result);
 }
 
@@ -118,8 +126,12 @@ regroup_result step_streams_track_new_work(struct step_streams *streams)
 {
     regroup_result result = REGROUP_OK;
     for (size_t i = 0; i < streams->count && result == REGROUP_OK; i++) {
-        if (streams->used[i].has_untracked_work)
-            result = record_event(streams, &streams->used[i]);
+        struct step_stream *used = &streams->used[i];
+        used->was_just_used = used->has_untracked_work;
+        if (used->was_just_used) {
+            used->launches_since_event++;
+            result = record_event(streams, used);
+        }
     }
     return result;
 }
@@ -162,6 +174,37 @@ regroup_result step_streams_poll(const struct step_streams *streams, bool *are_d
     return cuda_check(streams->cuda, "the work on a stream", result);
 }
 
+/* Moves the lag event to the end of the stream, if the device has passed it. Otherwise the result is
+ * ABI_CUDA_NOT_READY. */
+static int move_lag_event(const struct step_streams *streams, struct step_stream *used)
+{
+    int result = ABI_CUDA_SUCCESS;
+    if (used->lag_event)
+        result = query_event(streams->cuda, used->lag_event);
+    if (result == ABI_CUDA_SUCCESS)
+        result = record_on(streams, used->stream, &used->lag_event);
+    if (result == ABI_CUDA_SUCCESS)
+        used->launches_since_event = 0;
+    return result;
+}
+
+regroup_result step_streams_check_room(struct step_streams *streams, bool *has_room)
+{
+    *has_room = true;
+    for (size_t i = 0; i < streams->count; i++) {
+        struct step_stream *used = &streams->used[i];
+        /* Any other stream may have begun to capture since, or have been destroyed. */
+        if (!used->was_just_used || used->launches_since_event < LAUNCHES_PER_LAG_EVENT)
+            continue;
+        int result = move_lag_event(streams, used);
+        if (result == ABI_CUDA_NOT_READY)
+            *has_room = false;
+        else if (result != ABI_CUDA_SUCCESS)
+            return cuda_fail(streams->cuda, "the work on a stream", result);
+    }
+    return REGROUP_OK;
+}
+
 void step_streams_clear(struct step_streams *streams)
 {
     streams->count = 0;
@@ -200,5 +243,7 @@ void step_streams_free(struct step_streams *streams)
     for (size_t i = 0; i < STEP_STREAMS_MAX; i++) {
         if (streams->used[i].event)
             streams->cuda->event_destroy(streams->used[i].event);
+        if (streams->used[i].lag_event)
+            streams->cuda->event_destroy(streams->used[i].lag_event);
     }
 }

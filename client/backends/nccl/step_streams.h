@@ -8,12 +8,20 @@
 
 #include "client/backends/nccl/library.h"
 
-enum { STEP_STREAMS_MAX = 256 };
+enum {
+    STEP_STREAMS_MAX = 256,
+    LAUNCHES_PER_LAG_EVENT = 64, /* so a stream with room has at most twice as many queued */
+};
 
 struct step_stream {
     void *stream;            /* the application's, or view->stream */
     void *event;             /* NULL until it is first needed, and then reused from step to step */
     bool has_untracked_work; /* work was put on the stream after the event */
+    bool was_just_used;      /* by the launch that was tracked last */
+
+    /* A second event, which shows how far the device lags behind the host. */
+    void *lag_event;             /* NULL until it is first needed, and then reused like the first */
+    size_t launches_since_event; /* since lag_event was recorded, or since the step began */
 };
 
 struct step_streams {
@@ -45,6 +53,9 @@ int step_streams_query(const struct step_streams *streams);
 
 /* The same, with an error as regroup's result. */
 regroup_result step_streams_poll(const struct step_streams *streams, bool *are_drained);
+
+/* Whether the streams of the launch that has just been tracked have few enough launches queued. */
+regroup_result step_streams_check_room(struct step_streams *streams, bool *has_room);
 
 /* Empties the list, once the work has ended. */
 void step_streams_clear(struct step_streams *streams);

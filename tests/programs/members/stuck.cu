@@ -10,13 +10,14 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <string>
 #include <thread>
 
 #include <regroup/nccl.h>
 
 enum { STEPS = 6, TROUBLED_STEP = 3, COUNT = 256, BYTES = COUNT * sizeof(int) };
-enum { MORE_THAN_A_QUEUE = 3000, GRAPH_LAUNCHES = 60, CALLS_IN_A_GRAPH = 40 };
+enum { MORE_THAN_A_QUEUE = 3000, MORE_THAN_THE_LIMIT = 140, GRAPH_LAUNCHES = 60, CALLS_IN_A_GRAPH = 40 };
 
 /* A real model's capture takes this long, and NCCL frees an old communicator within it. */
 enum { CAPTURE_US = 1500000 };
@@ -50,9 +51,9 @@ __global__ void fault()
     __trap();
 }
 
-static void reduce(const regroup_view *view)
+static regroup_result reduce(const regroup_view *view)
 {
-    REGROUP_NCCL(view, stream, ncclAllReduce(own, sum, COUNT, ncclInt32, ncclSum, view->comm, stream));
+    return REGROUP_NCCL(view, stream, ncclAllReduce(own, sum, COUNT, ncclInt32, ncclSum, view->comm, stream));
 }
 
 static void drop_graph(const regroup_view *, void *)
@@ -110,15 +111,35 @@ static void copy_to_pageable_memory()
     CHECK(cudaMemcpyAsync(&first, sum, sizeof first, cudaMemcpyDeviceToHost, stream));
 }
 
-static void call_beside_a_blocked_thread(const regroup_view *view)
+/* Gives the number of calls that were made before the step was interrupted. */
+static int call_until_interrupted(const regroup_view *view)
 {
-    std::thread other([] {
+    int calls = 0;
+    while (calls < MORE_THAN_A_QUEUE && reduce(view) == REGROUP_OK)
+        calls++;
+    return calls;
+}
+
+static void call_beside_a_blocked_thread(const regroup_view *view, void (*blocking)())
+{
+    std::thread other([blocking] {
         CHECK(cudaSetDevice(atoi(getenv("WORKER_DEVICE"))));
-        copy_to_pageable_memory();
+        blocking();
     });
-    for (int i = 0; i < MORE_THAN_A_QUEUE; i++)
-        reduce(view);
+    call_until_interrupted(view);
     other.join();
+}
+
+/* Says when it is past the library's limit on queued calls, and at the end how far it came. */
+static void call_and_count(const regroup_view *view)
+{
+    auto started = std::chrono::steady_clock::now();
+    for (int i = 0; i < MORE_THAN_THE_LIMIT; i++)
+        CHECK(reduce(view));
+    printf("past the limit\n");
+    int calls = MORE_THAN_THE_LIMIT + call_until_interrupted(view);
+    std::chrono::duration<double> taken = std::chrono::steady_clock::now() - started;
+    printf("%d %f\n", calls, taken.count());
 }
 
 static void block_inside_a_group(const regroup_view *view)
@@ -143,13 +164,15 @@ static void block(const regroup_view *view, void *spare_memory)
     else if (mode == "launches")
         fill_the_queue();
     else if (mode == "thread")
-        call_beside_a_blocked_thread(view);
+        call_beside_a_blocked_thread(view, copy_to_pageable_memory);
+    else if (mode == "full-queue")
+        call_beside_a_blocked_thread(view, fill_the_queue);
+    else if (mode == "calls")
+        call_and_count(view);
     else if (mode == "group")
         block_inside_a_group(view);
     else if (mode == "graphs")
         launch_graphs(view, GRAPH_LAUNCHES);
-    for (int i = 0; mode == "calls" && i < MORE_THAN_A_QUEUE; i++)
-        reduce(view);
 }
 
 static void make_trouble(const regroup_view *view)

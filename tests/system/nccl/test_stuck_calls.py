@@ -69,10 +69,23 @@ def test_survivors_that_are_blocked_outside_the_library_recover(lab, daemon, tra
 
 
 @pytest.mark.parametrize("transport", ["socket", "p2p"])
-@pytest.mark.parametrize("mode", ["calls", "thread", "group", "graphs"])
+@pytest.mark.parametrize("mode", ["full-queue", "thread", "group", "graphs"])
 def test_survivors_that_are_blocked_inside_the_library_recover(lab, daemon, transport, mode):
     *survivors, victim = start(lab, daemon, transport, mode)
     kill_once_awaited(daemon, victim)
+    assert finish(survivors).startswith("size 2")
+    assert excluded(daemon) == [VICTIM]
+
+
+@pytest.mark.parametrize("transport", ["socket", "p2p"])
+def test_calls_behind_a_stuck_one_are_held_back_but_not_refused(lab, daemon, transport):
+    """A recovery waits for each queued kernel. The bound holds at any speed of the machine."""
+    *survivors, victim = start(lab, daemon, transport, "calls")
+    assert [member.line() for member in survivors] == ["past the limit"] * 2
+    kill_once_awaited(daemon, victim)
+    for member in survivors:
+        calls, seconds = map(float, member.line().split())
+        assert calls <= 128 + seconds / 0.05
     assert finish(survivors).startswith("size 2")
     assert excluded(daemon) == [VICTIM]
 
