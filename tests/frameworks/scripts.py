@@ -26,6 +26,7 @@ def under_torchrun(*program):
         "-m",
         "torch.distributed.run",
         "--standalone",
+        "--local-addr=127.0.0.1",
         f"--nproc-per-node={RANKS}",
         *program,
     ]

@@ -6,16 +6,11 @@ from bench import machine, report, torch_jobs
 from bench.row import Row
 from bench.torch_cases import full_size, goodput
 from bench.trials import require_isolation
-from harness import transports
 from test_torch_nccl import what_is_lacking
-from torch_job import loader_environment
+from torch_job import on_nccl
 
 PAIRS = [(torch_jobs.BATCHES, torch_jobs.TORCHRUN), (torch_jobs.STEPS, torch_jobs.TORCHRUN_SHARDED)]
 KILLS = 2
-
-
-def on_nccl(folder):
-    return {**transports.environment("socket", 0, folder), **loader_environment(), "BENCH_BACKEND": "nccl"}
 
 
 def to_full_size_ms(system):

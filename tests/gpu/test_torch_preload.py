@@ -5,17 +5,18 @@ import signal
 import sys
 
 import pytest
-from bench import torch_jobs
 from bench.journal import Journals, whole_steps
-from goodput import on_nccl
 from harness import transports
 from harness.processes import wait_until
 from test_torch_nccl import pytorch  # noqa: F401
+from torch_job import on_nccl
 
 pytestmark = [pytest.mark.gpu_suite]
 
 
 def test_a_forked_replacement_trains_on_its_gpu(lab, run):
+    from bench import torch_jobs  # which imports PyTorch, and so comes after the fixture that looks for it
+
     transports.require("socket", 2)
     program = [sys.executable, *torch_jobs.program("batches", lab.folder, 0.01, "ddp")]
     job = run(2, program, "--json", **on_nccl(lab.folder))

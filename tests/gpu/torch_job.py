@@ -57,6 +57,11 @@ def loader_environment():
     }
 
 
+def on_nccl(folder):
+    """The environment in which the members of bench/torch_jobs.py train on a GPU."""
+    return {**transports.environment("socket", 0, folder), **loader_environment(), "BENCH_BACKEND": "nccl"}
+
+
 def _member_main(env, log, scenario, options, whole_interpreter):
     os.environ.clear()
     os.environ.update(env)

@@ -30,7 +30,10 @@ LOGGED_AS = {"p2p": "via P2P", "shm": "via SHM", "socket": "via NET/Socket"}
 
 
 def can_run(transport, size):
-    return transport == "socket" or not GPUS or size <= GPUS or nccl_version() >= FIRST_TO_SHARE_A_GPU
+    if transport == "socket" or not GPUS or size <= GPUS:
+        return True
+    # Ranks on one GPU use P2P even where it is disabled.
+    return transport == "p2p" and nccl_version() >= FIRST_TO_SHARE_A_GPU
 
 
 def require(transport, size):
@@ -43,7 +46,9 @@ def require(transport, size):
     if not GPUS and not HOSTCUDA.exists():
         pytest.skip("needs a GPU, since hostcuda runs only on x86-64")
     if not can_run(transport, size):
-        pytest.skip(f"needs {size} GPUs, or NCCL 2.30.3 for ranks to share one without sockets")
+        pytest.skip(
+            f"needs {size} GPUs, since ranks share one only over sockets, or from NCCL 2.30.3 over P2P"
+        )
 
 
 @functools.cache

@@ -1,0 +1,65 @@
+"""The script on each framework's page, on NCCL: through kills it ends as its stock form does."""
+
+import importlib.util
+import subprocess
+import sys
+
+import pytest
+from frameworks.scripts import RANKS, stock_form, under_regroup, under_torchrun
+from harness import transports
+from harness.manual import code_at
+from harness.processes import PATIENCE, ROOT, clean_environment
+from test_torch_nccl import pytorch  # noqa: F401
+from torch_job import loader_environment
+
+pytestmark = [pytest.mark.gpu_suite]
+
+# Each rank passes for a node of its own with one GPU, so that all can share the first.
+AS_A_NODE = """
+import os, runpy, sys
+os.environ.update(NCCL_HOSTID=f"host{os.getpid()}", LOCAL_RANK="0")
+sys.argv.pop(0)
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+def script_of(page):
+    script = code_at(f"docs/frameworks/{page}.md#the-script", "python")
+    return script.replace(f"devices={RANKS}", f"devices=1, num_nodes={RANKS}")
+
+
+def final_weights(folder):
+    import torch
+    from safetensors.torch import load_file
+
+    if (folder / "final.ckpt").exists():
+        weights = torch.load(folder / "final.ckpt", map_location="cpu")["state_dict"]
+    else:
+        weights = load_file(folder / "final/model.safetensors")
+    return {name: tensor.tolist() for name, tensor in weights.items()}
+
+
+def run_in(folder, script, command):
+    folder.mkdir()
+    (folder / "train.py").write_text(script)
+    (folder / "as_a_node.py").write_text(AS_A_NODE)
+    env = clean_environment(**transports.environment("socket", 0, folder), **loader_environment())
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=4 * PATIENCE)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert any(transports.LOGGED_AS["socket"] in log.read_text() for log in folder.glob("nccl.*.log"))
+
+
+@pytest.mark.parametrize("page", ["transformers", "accelerate", "lightning"])
+def test_through_kills_it_ends_as_the_stock_script_does(lab, page):
+    if not transports.GPUS:
+        pytest.skip("needs a GPU, since the double does not run a framework's kernels")
+    pytest.importorskip("safetensors")
+    if not importlib.util.find_spec(page):
+        pytest.skip(f"needs {page}")
+    from frameworks.with_kills import KILLS
+
+    script, with_kills = script_of(page), ROOT / "tests/frameworks/with_kills.py"
+    run_in(lab.folder / "killed", script, under_regroup("as_a_node.py", with_kills, "train.py"))
+    assert len(list(lab.folder.glob("killed/killed-*"))) == len(KILLS)
+    run_in(lab.folder / "stock", stock_form(script), under_torchrun("as_a_node.py", "train.py"))
+    assert final_weights(lab.folder / "killed") == final_weights(lab.folder / "stock")
