@@ -45,7 +45,7 @@ check_gpu_bundle() {
     say "Rehearsing the GPU suite from its folder"
     rm -rf "$build/gpu-rehearsal"
     tests/gpu/bundle "$build" "$build/gpu-rehearsal"
-    PATH=$torch-cuda/bin:$PATH "$build/gpu-rehearsal/run" rehearse quick -k 'cuda_trainer or (kill and shm)'
+    PATH=$torch-cuda/bin:$PATH "$build/gpu-rehearsal/run" rehearse quick -k 'cuda_trainer or (kill and backward and socket)'
 }
 
 # build_sanitized [CMAKE OPTION]...

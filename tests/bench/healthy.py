@@ -21,7 +21,7 @@ def commands_of(system, size, arguments, module=None):
     """Those that make one job. `arguments` are the member's, after its system."""
     module = module or f"bench.torch_members.{'bare_copy' if system == 'bare' else 'healthy_steps'}"
     member = [sys.executable, "-m", module, system, *arguments]
-    if system in ("batches", "steps"):
+    if system.startswith(("batches", "steps")):
         return [[BIN / "regroup", "run", "--private", "-n", size, "--max-restarts", 0, "--", *member]]
     places = [[f"RANK={rank}", f"LOCAL_RANK={rank}", f"WORLD_SIZE={size}"] for rank in range(size)]
     return [["env", *place, *member] for place in places]

@@ -45,7 +45,15 @@ class Setup:
     def has(self, feature):
         return feature in self.features.split()
 
+    @property
+    def backward_passes(self):
+        """A file with the step of each that rank 1 has run."""
+        return self.folder.with_suffix(".passes")
+
     def reach(self, where, step):
+        if where == "backward" and dist.get_rank() == 1:
+            with self.backward_passes.open("a") as file:
+                print(step, file=file)
         for number, (place, first_step, rank) in enumerate(self.faults):
             mark = self.folder / f"fault-{number}"
             if mark.exists():

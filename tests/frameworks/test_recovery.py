@@ -1,6 +1,7 @@
 """Each framework ends as its stock script does with no failure: in its state, its logs and its files."""
 
 import csv
+import itertools
 import os
 import shutil
 
@@ -38,8 +39,8 @@ def rows_of(folder):
     return list(dict.fromkeys(rows))
 
 
-def compare_with_stock(lab, daemon, framework, features, faults):
-    setup = Setup(lab.folder / "job", features, faults)
+def compare_with_stock(lab, daemon, framework, features, faults, **options):
+    setup = Setup(lab.folder / "job", features, faults, options=options)
     stock, expected = run_stock(lab, daemon, JOBS[framework], setup)
     assert run(lab, daemon, JOBS[framework], setup) == expected
     assert len(daemon.events("excluded")) == len(faults)
@@ -56,6 +57,15 @@ def compare_with_stock(lab, daemon, framework, features, faults):
 )
 def test_it_ends_as_the_stock_script_does(lab, daemon, framework, features, faults):
     compare_with_stock(lab, daemon, framework, features, faults)
+
+
+@each_framework
+def test_with_rare_copies_as_on_a_gpu_it_goes_back_to_its_latest_save_at_most(lab, daemon, framework):
+    faults = (("backward", 8, 0), ("saving", 12, 0))
+    compare_with_stock(lab, daemon, framework, "random", faults, copy_every=1000)
+    steps = [int(line) for line in Setup(lab.folder / "job").backward_passes.read_text().split()]
+    resumes = [later for earlier, later in itertools.pairwise(steps) if later < earlier]
+    assert resumes[0] == 6 and min(resumes[1:]) >= 9
 
 
 @pytest.mark.parametrize("framework", ["accelerate", "lightning"])

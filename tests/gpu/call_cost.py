@@ -4,7 +4,7 @@ import sys
 
 from bench import calls, machine, report
 
-TRIALS = 15
+TRIALS = 3  # a trial takes seconds where the two ranks take turns on one GPU
 
 if __name__ == "__main__":
     rows = [*calls.rows_from_c(TRIALS), *calls.rows_from_python(TRIALS, sys.executable)]

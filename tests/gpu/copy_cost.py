@@ -35,7 +35,7 @@ def measure():
 
     count = WARMUP_STEPS + STEPS
     plain = median_step(range(count))
-    steps = regroup.torch.Steps(model, optimizer)
+    steps = regroup.torch.Steps(model, optimizer, copy_every=1)
     overlapped = median_step(steps.until(count))
     steps._copier._overlaps = False
     waiting = median_step(steps.until(2 * count))

@@ -28,5 +28,5 @@ def test_a_job_that_is_terminated_resumes_and_ends_as_with_no_failure(lab, loop)
 
     run("terminated", "out", terminated_at=7)
     resumed = run("resumed", "out")
-    assert resumed[0].history("began")[0]["began"] == {"Steps": 7, "Batches": 8}[loop]
+    assert resumed[0].history("began")[0]["began"] == 8
     assert digests_of(resumed) == digests_of(run("unbroken", "other")) != {}

@@ -2,7 +2,6 @@
 
 import importlib.util
 import subprocess
-import sys
 
 import pytest
 from frameworks.scripts import RANKS, stock_form, under_regroup, under_torchrun

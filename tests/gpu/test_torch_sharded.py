@@ -18,9 +18,9 @@ def transport():
     return "p2p" if transports.can_run("p2p", 4) else "socket"
 
 
-def run_job(lab, transport, kind, plan, min_size=4):
+def run_job(lab, transport, kind, plan, min_size=4, copy_every=1):
     """Gives the members that have ended well. A member that is killed is replaced on its GPU."""
-    mode = {"kind": kind, "plan": plan, "folder": str(lab.folder)}
+    mode = {"kind": kind, "plan": plan, "folder": str(lab.folder), "copy_every": copy_every}
     env = {"REGROUP_MIN_SIZE": min_size, "REGROUP_NAME": f"job{len(plan)}"}
     job = Job(lab, lab.daemon(silence_timeout="20s"), transport, "train_sharded", env=env, mode=mode)
     devices = {member: device for device, member in enumerate(job.all)}
@@ -54,6 +54,13 @@ def test_it_ends_as_with_no_failure(lab, transport, kind):
     assert len(expected) == 4 and digests_of(survivors) == expected
     assert [rule for _, rule in job.exclusions()] == ["died"] * 5
     assert not any("parameters outside an optimizer" in member.log() for member in job.all)
+
+
+def test_by_default_most_short_steps_make_no_copy_from_a_gpu(lab, transport):
+    expected = digests_of(run_job(lab, transport, "fsdp2", [])[0])
+    survivors, job = run_job(lab, transport, "fsdp2", [[7, "backward", [2]]], copy_every=None)
+    assert digests_of(survivors) == expected
+    assert [each["resumed"] for each in job[0].history("resumed")] == [0, 1]
 
 
 def test_it_goes_on_with_three_ranks_and_the_same_state(lab, transport):

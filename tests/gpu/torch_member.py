@@ -19,6 +19,7 @@ import torch.distributed as dist
 import torch_collectives
 import torch_subgroups
 from harness import checkpointed_jobs, sharded_jobs
+from regroup.torch.restart import copy_schedule
 from torch import nn
 
 SAMPLES, BATCH, EPOCHS = 70, 12, 2
@@ -253,6 +254,7 @@ def train_sharded(member):
         note=lambda _, step: member.record(resumed=step),
         backend="nccl",
         watch=watch,
+        copy_every=member.mode["copy_every"],
         device_id=int(os.environ["WORKER_DEVICE"]),
     )
     member.record(rank=rank, digest=digest)
@@ -276,6 +278,7 @@ def train_with_checkpoints(member):
 def main(scenario, options):
     faulthandler.enable()
     torch.set_num_threads(1)
+    copy_schedule.SECONDS_BY_DEFAULT_ON_A_GPU = 3600  # so that no copy depends on the machine's speed
     kernels = contextlib.nullcontext()
     if is_on_double():
         from host_kernels import HostKernels

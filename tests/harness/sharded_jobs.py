@@ -199,7 +199,7 @@ def train_plainly(kind, steps, store, rank, size):
     return rank, script.digest()
 
 
-def train(kind, steps, faults, note, backend="gloo", watch=None, **options):
+def train(kind, steps, faults, note, backend="gloo", watch=None, copy_every=None, **options):
     """watch(script, step) runs at the top of each step."""
     faults.put_into_regroup()
     device = torch.device("cpu" if backend == "gloo" else "cuda")
@@ -207,7 +207,7 @@ def train(kind, steps, faults, note, backend="gloo", watch=None, **options):
     @regroup.torch.main(backend, **options)
     def function():
         script = Script(kind, device, faults)
-        loop = regroup.torch.Steps(script.model, script.optimizer, script.scheduler)
+        loop = regroup.torch.Steps(script.model, script.optimizer, script.scheduler, copy_every=copy_every)
         note("resumed", loop.number)
         for step in loop.until(steps):
             if watch is not None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 
 import torch
 import torch.distributed as dist
@@ -103,7 +104,7 @@ def with_batches(training):
     dist.destroy_process_group()
 
 
-def with_steps(training):
+def with_steps(training, copy_every=None):
     import regroup.torch
 
     @regroup.torch.main(training.backend)
@@ -111,7 +112,7 @@ def with_steps(training):
         model = training.sharded_model()
         optimizer = training.optimizer(model)
         loader = training.loader()
-        steps = regroup.torch.Steps(model, optimizer, loader)
+        steps = regroup.torch.Steps(model, optimizer, loader, copy_every=copy_every)
         batches = iter(loader)
         for _ in steps.until(training.step_count):
             training.compute(model, next(batches))
@@ -120,7 +121,13 @@ def with_steps(training):
     train()
 
 
-SYSTEMS = {"ddp": plain_ddp, "fsdp2": plain_fsdp2, "batches": with_batches, "steps": with_steps}
+SYSTEMS = {
+    "ddp": plain_ddp,
+    "fsdp2": plain_fsdp2,
+    "batches": with_batches,
+    "steps": with_steps,
+    "steps_copying_each": partial(with_steps, copy_every=1),
+}
 
 if __name__ == "__main__":
     SYSTEMS[sys.argv[1]](Training(*sys.argv[2:]))

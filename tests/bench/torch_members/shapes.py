@@ -27,6 +27,7 @@ SHAPES = {
     "small": Shape(layers=2, width=128, vocabulary=1024, length=128, sequences=4),
     "medium": Shape(layers=4, width=256, vocabulary=4096, length=128, sequences=4),
     "gpt2": Shape(layers=12, width=768, vocabulary=50304, length=1024, sequences=8),
+    "gpt2, long steps": Shape(layers=12, width=768, vocabulary=50304, length=1024, sequences=32),
     "1 GiB": Shape(layers=6, width=1024, vocabulary=13574, length=8, sequences=1),
     "2 GiB": Shape(layers=12, width=1024, vocabulary=27150, length=8, sequences=1),
 }

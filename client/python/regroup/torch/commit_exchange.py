@@ -25,6 +25,7 @@ from regroup.torch.drift import (
     describe_difference,
 )
 from regroup.torch.hashing import INT64_BYTES, checksums, stable_hash, tensor_bytes
+from regroup.torch.host_buffer import send_to
 from regroup.torch.job import Job
 from regroup.torch.position import BEFORE_THE_LOOP, LoopPosition
 from regroup.torch.rng import Rngs
@@ -107,11 +108,7 @@ class CommitExchange:
             wishes_checkpoint=self.wishes_checkpoint,
         )
         row_bytes = struct.pack(f"{_HEADER_LENGTH}q", *header) + b"".join(self._rngs.get_states())
-        row = _as_int64s(row_bytes)
-        if device.type == "cuda":
-            # From pageable memory, the copy would hold up the host until the backward pass has ended, and
-            # only then could the collective be queued.
-            row = row.pin_memory().to(device, non_blocking=True)
+        row = send_to(device, _as_int64s(row_bytes))
         if compare_parameters:
             # This stays on the device, so that the host need not wait for it. Each parameter has another odd
             # factor, so that equal and opposite differences do not cancel.

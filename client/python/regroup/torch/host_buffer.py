@@ -29,6 +29,17 @@ def is_plain_memory(tensor: torch.Tensor) -> bool:
     return tensor.is_cpu and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
 
 
+def send_to(device: torch.device, tensor: torch.Tensor) -> torch.Tensor:
+    """Gives a small tensor of the host on that device, and does not wait for it.
+
+    From pageable memory, the copy would hold up the host until the GPU's queue is empty. The GPU would then
+    stand idle while the next work is queued.
+    """
+    if device.type != "cuda":
+        return tensor
+    return tensor.pin_memory().to(device, non_blocking=True)
+
+
 def _ask_for_huge_pages(mapping: mmap.mmap, start: int, length: int) -> None:
     """Faulting in small pages takes several times as long as filling them."""
     with suppress(OSError):  # the kernel has none

@@ -24,12 +24,13 @@ class Rollback:
         self._objects = objects
         self._rngs = rngs
         self.rng_states = rngs.get_states()
-        self._modules = _SavedModules(objects.submodules().values())
+        with objects.unchanging():
+            self._modules = _SavedModules(objects.submodules().values())
+            parameters = objects.parameters().values()
         self._param_group_counts = [len(optimizer.param_groups) for optimizer in objects.optimizers]
         cheap_objects: list[Stateful] = [Hyperparameters(objects.optimizers), *objects.cheap_others]
         self._cheap_states = [(item, save_cheaply(item)) for item in cheap_objects]
 
-        parameters = objects.parameters().values()
         self._parameters = [(each, each.requires_grad, _copy(each.grad)) for each in parameters]
         self._uncopied_by_address = {each.untyped_storage().data_ptr(): each for each in parameters}
 

@@ -181,8 +181,10 @@ class Rounds:
         """Starts the collectives that end each batch. Give the result to `commit_batch`."""
         if self.checkpoints is not None:
             self.checkpoints.on_script_out_of_round()
-        buffers = self._replicas.broadcast_buffers()
-        table = self._run_exchange(compare_parameters=self._is_comparison_due(number), run_result_digest=0)
+        is_comparison_due = self._is_comparison_due(number)
+        with self._objects.unchanging():
+            buffers = self._replicas.broadcast_buffers()
+            table = self._run_exchange(compare_parameters=is_comparison_due, run_result_digest=0)
         return buffers, table
 
     def commit_batch(self, buffers: StagedBroadcast, table: torch.Tensor) -> None:

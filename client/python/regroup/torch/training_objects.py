@@ -1,7 +1,8 @@
 """The objects that a script gave to Batches, sorted by kind."""
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -44,6 +45,17 @@ class TrainingObjects:
         self.cheap_others = [item for item in given if isinstance(item, State | LRScheduler)]
         self._listing = _Listing(self.modules, self.optimizers)
         self.ddp_models = [model for model, _ in self._listing.in_ddp_models]
+        self._is_listing_trusted = False
+
+    @contextmanager
+    def unchanging(self) -> Iterator[None]:
+        """For a block that adds no submodule or parameter. It looks for changes once, and not at each use."""
+        self._current_listing()
+        self._is_listing_trusted = True
+        try:
+            yield
+        finally:
+            self._is_listing_trusted = False
 
     def submodules(self) -> Mapping[str, nn.Module]:
         """Gives each submodule once, under a name that is the same on all members."""
@@ -81,7 +93,7 @@ class TrainingObjects:
                 )
 
     def _current_listing(self) -> "_Listing":
-        if not self._listing.is_current():
+        if not self._is_listing_trusted and not self._listing.is_current():
             self._listing = _Listing(self.modules, self.optimizers)
         return self._listing
 

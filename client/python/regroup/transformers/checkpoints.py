@@ -61,8 +61,9 @@ class OwnCheckpoints:
             )
 
     def note_resume(self) -> None:
-        """The call before may have owed a rotation. Its last save may be that of the step after the next."""
-        self._unrotated_step = self._trainer.state.global_step + 2
+        """The call before may have owed a rotation. Its last save may end the step that was in flight."""
+        steps_committed = self._call.call.view.step
+        self._unrotated_step = max(self._trainer.state.global_step + 1, steps_committed) + 1
 
     def _save(self, save_checkpoint: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
         trainer = self._trainer

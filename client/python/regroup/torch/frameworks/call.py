@@ -26,7 +26,7 @@ _HAS_RESTARTED = "has resumed from a checkpoint"
 class StepsOptions(TypedDict, total=False):
     """The keywords of `regroup.torch.Steps` that a framework's glue passes on."""
 
-    copy_every: int
+    copy_every: int | None
     checkpoint_dir: str | os.PathLike[str] | None
     checkpoint_every: int | None
     checkpoints_kept: int | None
@@ -54,6 +54,10 @@ class FrameworkSteps(Steps):
         """No step before this one can run again, short of a restart of the whole job."""
         own = self._call.keeper.copies.get(self._call.view.rank)
         return 0 if own is None else own.manifest.step
+
+    def copy_soon(self) -> None:
+        """Has the next step make a copy. One member's call is enough."""
+        self._copier.schedule.wish()
 
     def note_datasets(self, loaders: Sequence[Any]) -> None:
         self._given.positioned_datasets = [getattr(loader, "dataset", None) for loader in loaders]
@@ -165,7 +169,13 @@ class FrameworkCall:
         self._log_count = 0
 
     def begin_long_phase(self, reason: str) -> None:
-        """It lasts until the next commit, since a script's own work tends to follow, such as its metrics."""
+        """It lasts until the next commit, since a script's own work tends to follow, such as its metrics.
+
+        A copy follows it, so that a failure repeats no save but the latest. A framework may have deleted the
+        files of earlier ones.
+        """
+        if self.steps is not None and self.is_in_step:
+            self.steps.copy_soon()
         self._long_phase.close()
         self._long_phase.enter_context(self.call.job.group.busy(reason, _LONG_PHASE_SECONDS))
 

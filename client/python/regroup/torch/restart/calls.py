@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 
 from regroup.errors import Error, Interrupted, Invalid
+from regroup.torch.host_buffer import send_to
 from regroup.torch.job import Job
 from regroup.torch.restart.checkpoints import Checkpoints
 from regroup.torch.restart.keeper import Keeper
@@ -94,7 +95,8 @@ class Call:
 
     def add_up(self, numbers: Sequence[int]) -> list[int]:
         """Gives the sums over all members."""
-        tensor = torch.tensor(numbers, dtype=torch.int64, device="cpu").to(self.job.device)
+        tensor = torch.tensor(numbers, dtype=torch.int64, device="cpu")
+        tensor = send_to(self.job.device, tensor)
         dist.all_reduce(tensor)
         sums = tensor.tolist()
         if self.is_over:  # and so they may be garbage

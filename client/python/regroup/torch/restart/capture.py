@@ -20,6 +20,7 @@ from regroup.torch.restart.placements import Replicas, divide_among_replicas, ow
 
 # Each replica keeps all of a tensor that is smaller, such as a count of steps, which saves it a broadcast.
 _SHARED_BYTES_MIN = 256
+_TINY_BYTES_MAX = 8  # such as the count of steps that a fused optimizer has for each parameter
 _TYPES_WITH_A_FUSED_NORM = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
@@ -57,22 +58,35 @@ def replicas_of(record: TensorRecord, given: Given) -> Replicas:
     return (given.ddps[record.ddp].process_group,)
 
 
+class Fingerprint:
+    """An int64 on the device that depends on all the values of some tensors."""
+
+    def __init__(self, tensors: Sequence[torch.Tensor], device: torch.device) -> None:
+        self._device = device
+        # A fused norm takes a few kernels for any number of tensors that are alike.
+        self._alike: dict[tuple[int, torch.dtype], list[torch.Tensor]] = defaultdict(list)
+        self._others = []
+        for tensor in tensors:
+            if tensor.numel() == 0:
+                continue
+            if tensor.is_cuda and tensor.dtype in _TYPES_WITH_A_FUSED_NORM:
+                self._alike[tensor.get_device(), tensor.dtype].append(tensor)
+            else:
+                self._others.append(tensor)
+
+    def take(self) -> torch.Tensor:
+        """Of the values at this point of the current stream. It does not wait for a GPU."""
+        sums = [torch.zeros((), dtype=torch.int64, device=self._device)]
+        sums += [checksum(tensor).to(self._device) for tensor in self._others]
+        with torch.no_grad():
+            for alike in self._alike.values():
+                norms = torch.stack(list(internals.sums_of_magnitudes(alike)))
+                sums.append(norms.view(torch.int64).sum().to(self._device))
+        return torch.stack(sums).sum()
+
+
 def fingerprint(tensors: Sequence[torch.Tensor], device: torch.device) -> torch.Tensor:
-    """Gives an int64 on the device that depends on all their values. It does not wait for a GPU."""
-    fused = defaultdict(list)
-    sums = [torch.zeros((), dtype=torch.int64, device=device)]
-    for tensor in tensors:
-        if tensor.numel() == 0:
-            continue
-        if (
-            tensor.is_cuda and tensor.dtype in _TYPES_WITH_A_FUSED_NORM
-        ):  # a few kernels for any number of them
-            fused[tensor.device, tensor.dtype].append(tensor.detach())
-        else:
-            sums.append(checksum(tensor).to(device))
-    for alike in fused.values():
-        sums.append(torch.stack(list(internals.sums_of_magnitudes(alike))).view(torch.int64).sum().to(device))
-    return torch.stack(sums).sum()
+    return Fingerprint(tensors, device).take()
 
 
 class CopyPlan:
@@ -123,8 +137,9 @@ class CopyPlan:
         record = self.records[index]
         whole = bytes_of(local, record.order)
         view = whole[record.start : record.stop]
-        # Keeping the view keeps the memory, so only what lasts anyway is kept.
-        if index in self.changed_by_optimizers and whole.data_ptr() == local.data_ptr():
+        # Keeping the view keeps the memory, so only what lasts anyway is kept, or is tiny.
+        may_keep = index in self.changed_by_optimizers or local.untyped_storage().nbytes() <= _TINY_BYTES_MAX
+        if may_keep and whole.data_ptr() == local.data_ptr():
             self._views[index] = (local.data_ptr(), view)
         return view
 

@@ -1,7 +1,8 @@
-"""Decides at which steps the state is copied and how, and makes a copy safe once its step commits."""
+"""Decides how the state is copied, and makes a copy safe once its step commits."""
 
 import logging
 import pickle
+import time
 
 import torch
 
@@ -11,6 +12,7 @@ from regroup.torch.restart import internals
 from regroup.torch.restart.calls import Call
 from regroup.torch.restart.capture import CopyPlan, Reading, read_state
 from regroup.torch.restart.copy_in_flight import CopyInFlight
+from regroup.torch.restart.copy_schedule import CopySchedule
 from regroup.torch.restart.given import Given
 from regroup.torch.restart.host_copy import HostCopy, Manifest
 from regroup.torch.restart.resharding import Summary, find_obstacle, gather_from_all, summarize
@@ -29,15 +31,13 @@ _STEPS_POSTPONED_UNREMARKED = 1000
 class Copier:
     """Every member decides alike, from what all of them have heard at the latest commit."""
 
-    def __init__(self, call: Call, given: Given, first_step: int, copy_every: int, token: str) -> None:
+    def __init__(self, call: Call, given: Given, first_step: int, copy_every: int | None, token: str) -> None:
         self.first_step = first_step  # as in a Manifest
         self._token = token
         self._call = call
         self._given = given
-        self._copy_every = copy_every
-        self._owes_copy = True
+        self.schedule = CopySchedule(copy_every)
         self._is_postponed = False
-        self._safe_step: int | None = None  # of a copy that needs no repeating
         self._copy_count = 0  # in this call
         self._shares_replicas = True
         self._overlaps = True
@@ -53,24 +53,18 @@ class Copier:
         self.first_step = manifest.first_step
         self._shares_replicas = manifest.shares_replicas
         if is_safe:
-            self._owes_copy = False
-            self._safe_step = manifest.step
+            self.schedule.mark_safe(manifest.step)
 
-    def request(self) -> None:
-        """Has the next step make a copy, whatever `copy_every` says."""
-        self._owes_copy = True
-
-    def read_ahead(self, step: int) -> None:
+    def read_ahead(self, step: int, *, has_wish: bool) -> None:
         """Call it only if none of the script's code runs from here to `start_if_due`."""
-        if self._is_due(step):
+        if has_wish or self.schedule.is_in_turn(step):
             self._reading = self._read()
 
     def start_if_due(self, view: View, step: int, rngs: Rngs) -> bool:
         reading = self._reading
         self._reading = None
-        if not self._is_due(step):
+        if not self.schedule.begin_step(step, time.monotonic()):
             return False
-        self._owes_copy = True
         if self._is_postponed:
             self._steps_postponed += 1
             if self._steps_postponed == _STEPS_POSTPONED_UNREMARKED:
@@ -87,6 +81,7 @@ class Copier:
             gpus = [tensor.device for tensor in reading.tensors if tensor.is_cuda]
             if gpus and self._stream is None:
                 self._stream = torch.cuda.Stream(gpus[0])  # type: ignore[no-untyped-call]
+                self.schedule.note_gpu()
         manifest = Manifest(
             step=step,
             first_step=self.first_step,
@@ -141,7 +136,7 @@ class Copier:
 
     def copy_last_state(self, view: View, step: int, rngs: Rngs) -> HostCopy | None:
         """Makes a copy that no step follows, and so is never safe. It lasts until the next is made."""
-        self.request()
+        self.schedule.request()
         while self.start_if_due(view, step, rngs):  # at most twice, since then no replicas are shared
             assert self._in_flight is not None
             own = self._in_flight.own
@@ -157,11 +152,15 @@ class Copier:
         _logger.warning("the job's last state gets no checkpoint, since FSDP holds unreduced gradients")
         return None
 
-    def on_commit(self, view: View, *, is_torn: bool, replicas_differ: bool, postpones_next: bool) -> None:
+    def on_commit(
+        self, view: View, *, is_torn: bool, replicas_differ: bool, postpones_next: bool, is_wished: bool
+    ) -> None:
         """A copy that is of no use is dropped, and the next step makes one in a way that cannot fail so."""
         self._is_postponed = postpones_next
         copy = self._in_flight
         self._in_flight = None
+        is_of_use = copy is not None and not is_torn and not replicas_differ
+        self.schedule.end_step(has_copied=is_of_use, is_wished=is_wished)
         if copy is None:
             return
         if is_torn:
@@ -174,20 +173,14 @@ class Copier:
             _logger.warning(
                 "tensors that should be replicated differ between ranks, so each rank copies its own"
             )
-        if not is_torn and not replicas_differ:
+        if is_of_use:
             self._call.keeper.make_safe(view, copy.own, copy.wards)
-            self._owes_copy = False
             self._copy_count += 1
 
     def abandon(self) -> None:
         if self._in_flight is not None:
             self._in_flight.abandon(waits_for_gpu=not self._call.is_last)
         self._in_flight = None
-
-    def _is_due(self, step: int) -> bool:
-        if step == self._safe_step:
-            return False
-        return self._owes_copy or step % self._copy_every == 0
 
     def _read(self) -> Reading:
         """It also drops a plan that no longer fits. After the commit, the GPU would wait for that check."""

@@ -11,7 +11,7 @@ from regroup import transfer
 from regroup.torch.hashing import stable_hash
 from regroup.torch.host_buffer import HostBuffer
 from regroup.torch.restart import internals
-from regroup.torch.restart.capture import CopyPlan, Reading, fingerprint
+from regroup.torch.restart.capture import CopyPlan, Fingerprint, Reading, fingerprint
 from regroup.torch.restart.host_copy import HostCopy, Manifest
 from regroup.torch.restart.keeper import Keeper
 from regroup.torch.restart.placements import coordinates_in
@@ -33,8 +33,8 @@ class OverlappedFill:
         self._stream = stream
         self._tensors = tensors
         self._versions = [internals.version_of(tensor) for tensor in tensors]
-        self._locals = [internals.local_tensor(tensor) for tensor in tensors]
-        self._before = fingerprint(self._locals, stream.device)
+        self._fingerprint = Fingerprint([internals.local_tensor(tensor) for tensor in tensors], stream.device)
+        self._before = self._fingerprint.take()
         self._after = self._before
         self._has_other_versions: bool | None = None  # None until the script's stream has waited
 
@@ -47,7 +47,7 @@ class OverlappedFill:
             internals.copy_each(destinations, sources, non_blocking=True)
             is_filled = torch.ones(1, dtype=torch.uint8, device=self._stream.device)
             buffer.bytes[:1].copy_(is_filled, non_blocking=True)
-            self._after = fingerprint(self._locals, self._stream.device)
+            self._after = self._fingerprint.take()
 
     def make_script_wait(self) -> None:
         """Holds up the current stream, and not the caller."""

@@ -95,11 +95,9 @@ class Gradients:
     def mark_used_by(self, optimizer: Optimizer) -> None:
         for group in optimizer.param_groups:
             for parameter in group["params"]:
-                if parameter.grad is not None:
-                    self._used[id(parameter)] = (
-                        weakref.ref(parameter.grad),
-                        internals.version_of(parameter.grad),
-                    )
+                gradient = parameter.grad
+                if gradient is not None:
+                    self._used[id(parameter)] = (weakref.ref(gradient), internals.version_of(gradient))
 
     def state_dict(self) -> dict[int, torch.Tensor]:
         unused = {}
@@ -176,6 +174,7 @@ class Given:
         tensors = [tensor for part in modules for tensor in part.tensors().values()]
         self.submodules = [submodule for part in modules for submodule in part.module.modules()]
         self.ddps = [module for module in self.submodules if isinstance(module, DistributedDataParallel)]
+        self._sharded_modules = list(filter(internals.is_fsdp_module, self.submodules))
 
         parameters: list[torch.Tensor] = [
             parameter for part in modules for parameter in part.module.parameters()
@@ -215,7 +214,7 @@ class Given:
 
     def has_unreduced_gradients(self) -> bool:
         """Whether FSDP is amid an accumulation without communication, which is no moment for a copy."""
-        return any(internals.fsdp_holds_gradients(module) for module in self.submodules)
+        return any(internals.fsdp_holds_gradients(module) for module in self._sharded_modules)
 
 
 def _part_for(item: Any) -> Stateful:

@@ -61,10 +61,12 @@ def make_rng_tracker(mesh: DeviceMesh) -> None:
     _random._rng_tracker = _random.OffsetBasedRNGTracker(mesh, run_state_sync=False)
 
 
+def is_fsdp_module(module: nn.Module) -> bool:
+    return hasattr(module, "_get_fsdp_state")
+
+
 def fsdp_holds_gradients(module: Any) -> bool:
     """Whether this module's FSDP2 has gradients that it has not reduced yet, which no parameter shows."""
-    if not hasattr(module, "_get_fsdp_state"):
-        return False
     state = module._get_fsdp_state()
     groups = state._fsdp_param_groups if hasattr(state, "_fsdp_param_groups") else [state._fsdp_param_group]
     for group in filter(None, groups):

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from enum import Enum, auto
@@ -51,6 +52,7 @@ class _Report(NamedTuple):
     copy_is_torn: int
     replica_balance: int
     has_unreduced_gradients: int
+    wishes_copy: int
     wishes_checkpoint: int
 
 
@@ -59,7 +61,7 @@ class Steps:
 
     At the top of a step it copies this rank's state into host memory. The copy goes on to the rank's buddy
     while the step computes, and is safe once that step has committed. So a failure repeats the step in flight
-    and one before it, and whatever a step writes or prints happens at least once.
+    and those since the latest safe copy, and whatever a step writes or prints happens at least once.
 
     If there is a safe copy, making a Steps loads it, and otherwise the newest checkpoint. All members must
     make one, and take the same steps.
@@ -78,7 +80,8 @@ class Steps:
             containers.
         start: The first step, for a script that has loaded a checkpoint. A copy in memory comes before it.
             The default is the option `start_step`, or 0.
-        copy_every: The number of steps from one copy to the next. A failure repeats up to that many more.
+        copy_every: The number of steps from one copy to the next. A failure repeats up to that many, and the
+            one in flight. By default every step makes a copy, but from a GPU at most one in a second.
         checkpoint_dir: A folder that all members share, and no other job. With it, checkpoints are written in
             the background, on SIGTERM, before the job gives up, and when the function returns after `until`.
             And `regroup run` starts the job again if it cannot recover in place.
@@ -103,7 +106,7 @@ class Steps:
         self,
         *state: Any,
         start: int | None = None,
-        copy_every: int = 1,
+        copy_every: int | None = None,
         checkpoint_dir: str | os.PathLike[str] | None = None,
         checkpoint_every: int | None = None,
         checkpoints_kept: int | None = KEPT_BY_DEFAULT,
@@ -113,7 +116,7 @@ class Steps:
             raise Invalid(
                 "the function has a Steps already: give that one all the state, and call until on it again"
             )
-        if type(copy_every) is not int or copy_every < 1:
+        if copy_every is not None and (type(copy_every) is not int or copy_every < 1):
             raise Invalid(f"copy_every is {copy_every!r}, and must be a whole number from 1 on")
         if start is None:
             start = self._call.job.start_step
@@ -344,7 +347,7 @@ class Steps:
         if self._checkpoints is not None:
             self._checkpoints.begin_step(self._number)
             if self._checkpoints.schedule.is_owed:
-                self._copier.request()
+                self._copier.schedule.request()
         is_copied = self._copier.start_if_due(view, self._number, self._rngs)
         self._observer.begin_step(records=is_copied, is_repeated=self._resume is not None)
 
@@ -394,8 +397,9 @@ class Steps:
         has_unreduced_gradients = self._given.has_unreduced_gradients()
         for ddp in self._given.ddps:
             ddp_buckets.sort_if_due(ddp)
+        wishes_copy = self._copier.schedule.has_wish(time.monotonic())
         if copies_next and not has_unreduced_gradients:
-            self._copier.read_ahead(self._number + 1)
+            self._copier.read_ahead(self._number + 1, has_wish=wishes_copy)
         facts = self._observer.end_step(variables)
         finding = None
         if self._resume is not None and facts is not None:
@@ -408,6 +412,7 @@ class Steps:
             copy_is_torn=self._copier.is_torn(),
             replica_balance=self._copier.replica_balance(),
             has_unreduced_gradients=has_unreduced_gradients,
+            wishes_copy=wishes_copy,
             wishes_checkpoint=checkpoints is not None and checkpoints.has_wish(),
         )
         total = _Report(*self._call.add_up(own))
@@ -422,6 +427,7 @@ class Steps:
                 is_torn=total.copy_is_torn > 0,
                 replicas_differ=total.replica_balance != 0,
                 postpones_next=total.has_unreduced_gradients > 0,
+                is_wished=total.wishes_copy > 0,
             )
             if checkpoints is not None:
                 checkpoints.end_step(view, self._number, is_wished=total.wishes_checkpoint > 0)
