@@ -170,7 +170,9 @@ def test_every_collective_in_a_group_of_one_under_the_backends_other_name(lab, d
 
 
 @pytest.mark.parametrize("mode", ["item", "cpu", "gil", "lazy", "launches", "calls", "capture"])
-def test_survivors_that_are_blocked_in_cuda_recover(lab, daemon, transport, mode):
+def test_survivors_that_are_blocked_in_cuda_recover(lab, transport, mode):
+    """Calls are held back for 13 s before they fill the queue. Only then do members show as waiting."""
+    daemon = lab.daemon(silence_timeout="50s", stall_notice="100ms")
     job = Job(lab, daemon, transport, "train", 3, traps={2: ["block"]}, mode=mode)
     kill_once_awaited(job, 2)
     assert finish_training(job) == [3] * 3 + [2] * 9

@@ -197,10 +197,11 @@ regroup_result step_streams_check_room(struct step_streams *streams, bool *has_r
         if (!used->was_just_used || used->launches_since_event < LAUNCHES_PER_LAG_EVENT)
             continue;
         int result = move_lag_event(streams, used);
-        if (result == ABI_CUDA_NOT_READY)
-            *has_room = false;
-        else if (result != ABI_CUDA_SUCCESS)
+        if (result != ABI_CUDA_SUCCESS && result != ABI_CUDA_NOT_READY)
             return cuda_fail(streams->cuda, "the work on a stream", result);
+        bool is_given_up = used->launches_since_event >= LAUNCHES_PER_LAG_EVENT + LAUNCHES_WITHOUT_ROOM_MAX;
+        if (result == ABI_CUDA_NOT_READY && !is_given_up)
+            *has_room = false;
     }
     return REGROUP_OK;
 }

@@ -11,6 +11,10 @@
 enum {
     STEP_STREAMS_MAX = 256,
     LAUNCHES_PER_LAG_EVENT = 64, /* so a stream with room has at most twice as many queued */
+
+    /* A member that keeps launching does not look as if it waited, so nobody would be found to hang. After so
+     * many launches with no room, a stream counts as having room until the device has caught up. */
+    LAUNCHES_WITHOUT_ROOM_MAX = 256,
 };
 
 struct step_stream {

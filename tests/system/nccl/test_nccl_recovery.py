@@ -311,7 +311,9 @@ def test_a_group_that_cannot_connect_is_pointed_to_the_interface(lab, daemon, me
     else:
         broken = {"LD_PRELOAD": transports.preload("no_route"), "NO_ROUTE": fault}
     # Only refusals make an init that never ends.
-    timeout = "1s" if fault == "refuse" and not transports.GPUS else "30s"
+    timeout = "30s"
+    if fault == "refuse":
+        timeout = "5s" if transports.GPUS else "1s"
     workers = [
         Worker(
             lab,

@@ -195,6 +195,8 @@ def test_state_moves_between_any_kinds_of_memory(lab, daemon, held, received, si
 
 
 def test_a_copy_waits_for_a_queued_update_but_not_beyond_the_receivers_death(lab, daemon):
+    if transports.GPUS:
+        pytest.skip("a real driver holds up a grow while a free waits for the update")
     state = {"MEMBER_MEMORY": "d", "MEMBER_BYTES": 1000}
     # The update outlasts two rebuilds, and holds up their frees.
     beside_the_frees = {"REGROUP_WAIT_FOR_ABORT": "false", "HOSTCUDA_NO_DRIVER_LOCK": 1}

@@ -82,10 +82,10 @@ def test_calls_behind_a_stuck_one_are_held_back_but_not_refused(lab, daemon, tra
     """A recovery waits for each queued kernel. The bound holds at any speed of the machine."""
     *survivors, victim = start(lab, daemon, transport, "calls")
     assert [member.line() for member in survivors] == ["past the limit"] * 2
-    kill_once_awaited(daemon, victim)
+    victim.kill()
     for member in survivors:
         calls, seconds = map(float, member.line().split())
-        assert calls <= 128 + seconds / 0.05
+        assert seconds >= 0.05 * min(calls - 128, 256)
     assert finish(survivors).startswith("size 2")
     assert excluded(daemon) == [VICTIM]
 
