@@ -74,6 +74,8 @@ struct link_survey {
     uint64_t silent_before_us; /* a node that was last heard before this has missed a heartbeat */
     struct link_tally total, by_age[LINK_PERIODS_KEPT];
     size_t link_count, losing_count, interrupted_count; /* of those that are open */
+    /* The same links, but only those that were in use in each period. */
+    size_t steady_by_age[LINK_PERIODS_KEPT], interrupted_by_age[LINK_PERIODS_KEPT];
     bool has_a_bad_link;
 };
 
@@ -95,9 +97,14 @@ static bool is_bad(struct link_tally tally)
     return tally.outages >= FLAPPING_OUTAGES || is_lossy(tally);
 }
 
+static bool shows_use(struct link_tally tally)
+{
+    return tally.sent > 0 || tally.outages > 0;
+}
+
 static void count_link(struct link_survey *survey, const struct known_node *known, struct link_tally tally)
 {
-    if (tally.sent == 0 && tally.outages == 0)
+    if (!shows_use(tally))
         return;
     link_tally_add(&survey->total, tally);
     survey->has_a_bad_link |= is_bad(tally);
@@ -107,8 +114,12 @@ static void count_link(struct link_survey *survey, const struct known_node *know
     survey->link_count++;
     if (link_tally_loss(tally) >= LOSSY / 2)
         survey->losing_count++;
-    if (is_interrupted(survey, known, tally))
+    bool was_interrupted = is_interrupted(survey, known, tally);
+    if (was_interrupted)
         survey->interrupted_count++;
+    size_t *by_age = was_interrupted ? survey->interrupted_by_age : survey->steady_by_age;
+    for (uint64_t age = 0; age < survey->period_count; age++)
+        by_age[age] += shows_use(link_quality_at(&known->quality, survey->period, age));
 }
 
 static void survey_links(const struct node *node, struct link_survey *recent, struct link_survey *whole)
@@ -165,6 +176,19 @@ static bool loses_alone(const struct link_survey *survey, const struct link_qual
     return others.sent > 0 && link_tally_loss(own) >= TIMES_WORSE * link_tally_loss(others);
 }
 
+/* A node that has come since, or was down meanwhile, has a clean record even if this voter's own cable was at
+ * fault. So an outage counts only if enough steady links were in use in its period. */
+static bool flaps_alone(const struct link_survey *survey, const struct link_quality *quality)
+{
+    uint64_t outages = 0;
+    for (uint64_t age = 0; age < survey->period_count; age++) {
+        size_t steady = survey->steady_by_age[age];
+        if (steady > 0 && steady >= survey->interrupted_by_age[age])
+            outages += link_quality_at(quality, survey->period, age).outages;
+    }
+    return outages >= FLAPPING_OUTAGES;
+}
+
 /* Returns whether the node's link stands out as bad. */
 static bool describe_fault(const struct node *node, const struct link_survey *survey,
                            const struct known_node *known, char fault[LINK_FAULT_BYTES_MAX])
@@ -175,7 +199,7 @@ static bool describe_fault(const struct node *node, const struct link_survey *su
     if (!is_bad(own))
         return false;
     uint64_t span_ms = survey->period_count * node->settings.agent.silence_timeout_ms;
-    if (own.outages >= FLAPPING_OUTAGES && !are_most(survey, survey->interrupted_count)) {
+    if (flaps_alone(survey, &known->quality) && !are_most(survey, survey->interrupted_count)) {
         snprintf(fault, LINK_FAULT_BYTES_MAX, "its link went down %" PRIu64 " times in %.24s", own.outages,
                  duration_format(span_ms).text);
         return true;
