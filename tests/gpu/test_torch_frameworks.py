@@ -1,6 +1,5 @@
 """The script on each framework's page, on NCCL: through kills it ends as its stock form does."""
 
-import importlib.util
 import subprocess
 
 import pytest
@@ -53,8 +52,7 @@ def test_through_kills_it_ends_as_the_stock_script_does(lab, page):
     if not transports.GPUS:
         pytest.skip("needs a GPU, since the double does not run a framework's kernels")
     pytest.importorskip("safetensors")
-    if not importlib.util.find_spec(page):
-        pytest.skip(f"needs {page}")
+    pytest.importorskip(page, minversion="5.27" if page == "transformers" else None)
     from frameworks.with_kills import KILLS
 
     script, with_kills = script_of(page), ROOT / "tests/frameworks/with_kills.py"

@@ -14,7 +14,10 @@ if(REGROUP_SANITIZE)
 else()
   add_test(NAME sim_seeds COMMAND regroup_sim --seeds 1-1000)
 endif()
-add_test(NAME sim_scenario_suspended COMMAND regroup_sim --scenario suspended)
+# These scenarios have no mutant.
+foreach(name suspended sync_committed_by_the_dead absent_nodes_accuse_nobody)
+  add_test(NAME sim_scenario_${name} COMMAND regroup_sim --scenario ${name})
+endforeach()
 add_test(NAME sim_replay
          COMMAND ${CMAKE_COMMAND} -DSIM=$<TARGET_FILE:regroup_sim> -P ${CMAKE_CURRENT_SOURCE_DIR}/replay.cmake)
 

@@ -71,6 +71,19 @@ bool copies_are_known_to_be_held(const struct ledger_view *record, unsigned memb
            (record->agreed && hold_all_of(record, members, record->epoch));
 }
 
+bool copies_need_sync_undone(const struct ledger_view *next)
+{
+    const struct ledger_view *before = &ledger.views[ledger.epoch];
+    unsigned survivors = next->members & before->members;
+    if (!sim.setup.buddies || !before->owes_sync)
+        return false;
+    for (const struct ledger_member *entry = before->entries; entry < before->entries + before->size; entry++)
+        if (survivors & worker_bit(entry->worker) && settled_copies(entry).epoch == before->epoch)
+            return false;
+    return hold_all_of(before, survivors, before->copies_epoch) &&
+           !hold_all_of(before, survivors, before->epoch);
+}
+
 /* ---- A sync ---- */
 
 /* What the library tells a member of itself must be just what it holds. Every member checks that. */

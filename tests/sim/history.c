@@ -176,11 +176,12 @@ void history_see_outcome(struct worker *worker, bool committed)
         require_right_state(worker, "no corrupt commit", "ends a round");
         if (!is_sync && history_is_voted_by_all(round) && history_is_a_step(round))
             worker->state.voted_step_epoch = epoch;
-        bool is_agreed = is_sync || (history_is_voted_by_all(round) && history_is_a_step(round));
+        bool is_agreed =
+            is_sync ? !record->sync_is_undone : (history_is_voted_by_all(round) && history_is_a_step(round));
         /* A round that sets the very next step is a step. */
         const struct member_round *closed = &worker->member.round;
         bool was_a_step = closed->goal.non_step_rounds == closed->from.non_step_rounds;
-        if (!is_agreed && !was_a_step && history_is_voted_by_all(round))
+        if (!is_agreed && !is_sync && !was_a_step && history_is_voted_by_all(round))
             see_non_step_round(worker, record, round);
         REQUIRE(epoch == ledger.epoch || record[1].rounds >= round ||
                     !(record[1].members & worker_bit(worker)),
@@ -223,10 +224,23 @@ void history_see_leave(const struct worker *worker)
     raise_floor(history_is_a_step(rounds) ? rounds : rounds - 1);
 }
 
+/* Only members that have gone can have committed it, and a sync is no step. */
+static void see_undone_sync(void)
+{
+    struct ledger_view *before = &ledger.views[ledger.epoch];
+    before->sync_is_undone = true;
+    if (before->agreed == before->rounds + 1 && ledger.floor == before->agreed) {
+        before->agreed = 0;
+        ledger.floor = before->rounds;
+    }
+}
+
 void history_check_view(const Rg__View *view, const struct ledger_view *next)
 {
     if (!next->members || *view->failure)
         return;
+    if (copies_need_sync_undone(next))
+        see_undone_sync();
     for (size_t i = 0; i < view->n_departed; i++)
         if (view->departed[i]->rule == RG__RULE__RULE_LEFT)
             raise_floor(ledger.leavers_round[view->departed[i]->member->pid - FIRST_PID]);

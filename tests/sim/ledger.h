@@ -33,6 +33,7 @@ struct ledger_view {
 
     unsigned seen_by;               /* a bit for each worker that got it */
     uint64_t agreed;                /* the highest round that one has committed and all voted on */
+    bool sync_is_undone;            /* by the next view, under rule 7 */
     uint64_t refused[WORKERS_MAX];  /* the round that failed for each; 0 if none */
     uint64_t finished[WORKERS_MAX]; /* the latest whose work each has done */
     /* For each, the latest round that it committed which all voted on and which was no step. */
@@ -123,6 +124,9 @@ bool copies_are_held(const struct ledger_view *record, unsigned members);
 
 /* The same, without a sync that is only prepared, of which the daemons learn nothing before a fence. */
 bool copies_are_known_to_be_held(const struct ledger_view *record, unsigned members);
+/* Rule 7: whether the next view must undo the latest one's sync, since no survivor has committed that and it
+ * gave some state only to members that have gone. */
+bool copies_need_sync_undone(const struct ledger_view *next);
 void copies_check_view(const Rg__View *view, const struct ledger_view *next);
 void copies_found(void);
 

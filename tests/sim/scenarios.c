@@ -2,6 +2,7 @@
  * node of its own, follow a script; then the job must run to its end. */
 #include <string.h>
 
+#include "daemon/core/node/link_review.h"
 #include "tests/sim/ledger.h"
 
 enum { VOTERS = 3, PATIENCE_MS = 5 * SILENCE_MS };
@@ -291,6 +292,55 @@ static void sync_never_undone(void)
     worker_kill(newcomer);
 }
 
+/* Likewise, but the two that die have committed the sync, and the survivors have yet to hear of it. */
+static void sync_committed_by_the_dead(void)
+{
+    worker_start(&sim.daemons[0]);
+    park(newcomer, COMMITTING);
+    RUN_UNTIL(ledger.epoch == 2 && is_at(newcomer, COMMITTING) && is_at(a, VOTING) && is_at(c, VOTING));
+    struct sim_daemon *coordinator = run_coordinator();
+    a->home->cuts[coordinator->index] = 1;
+    c->home->cuts[coordinator->index] = 1;
+    resume(newcomer);
+    RUN_UNTIL(ledger.views[2].agreed);
+    worker_kill(b);
+    worker_kill(newcomer);
+    daemon_crash(coordinator);
+    RUN_UNTIL(ledger.epoch == 3);
+    a->home->cuts[coordinator->index] = 0;
+    c->home->cuts[coordinator->index] = 0;
+    daemon_start(coordinator);
+}
+
+/* The only voter's own link flaps while three nodes are down. They come back with a clean record. */
+static void absent_nodes_accuse_nobody(void)
+{
+    struct sim_daemon *voter = &sim.daemons[0];
+    struct sim_daemon *absent[] = {&sim.daemons[1], &sim.daemons[2], &sim.daemons[VOTERS + 1]};
+    for (struct worker *worker = a; worker <= c; worker++)
+        park(worker, BEGINNING);
+    for (size_t i = 0; i < sizeof absent / sizeof *absent; i++)
+        daemon_crash(absent[i]);
+    for (int turn = 1; turn <= 10; turn++) {
+        int is_down = turn % 2;
+        for (struct worker *worker = a; worker <= c; worker++) {
+            voter->cuts[worker->home->index] = is_down;
+            worker->home->cuts[voter->index] = is_down;
+        }
+        wires_wake();
+        pass_ms(SILENCE_MS / 2);
+    }
+    for (size_t i = 0; i < sizeof absent / sizeof *absent; i++)
+        daemon_start(absent[i]);
+    pass_ms(SILENCE_MS);
+    for (struct worker *worker = a; worker <= c; worker++) {
+        const char *name = worker->home->process.name;
+        REQUIRE(!*node_table_find(&voter->node->known_nodes, name)->degraded,
+                "blame needs evidence: node %s counts as degraded", name);
+        resume(worker);
+    }
+}
+
 /* While the group waits for a replacement, the buddy dies too. */
 static void lost_copy_ignored(void)
 {
@@ -412,6 +462,7 @@ static const struct scenario {
     bool buddies;
     bool shares_a_node; /* a and b do */
     bool has_a_tree;
+    bool has_one_voter;
 } scenarios[] = {
     {.name = "commit_while_fenced", .script = commit_while_fenced},
     {.name = "install_lowers_fence", .script = install_lowers_fence},
@@ -438,6 +489,14 @@ static const struct scenario {
      .buddies = true,
      .loses_its_state = true},
     {.name = "sync_never_undone", .script = sync_never_undone, .buddies = true, .has_room = true},
+    {.name = "sync_committed_by_the_dead",
+     .script = sync_committed_by_the_dead,
+     .buddies = true,
+     .has_room = true},
+    {.name = "absent_nodes_accuse_nobody",
+     .script = absent_nodes_accuse_nobody,
+     .shares_a_node = true,
+     .has_one_voter = true},
     {.name = "lost_copy_ignored",
      .script = lost_copy_ignored,
      .buddies = true,
@@ -462,7 +521,7 @@ static const struct scenario {
 static void play(const struct scenario *scenario)
 {
     run_start(
-        &(struct sim_setup){.voters = VOTERS,
+        &(struct sim_setup){.voters = scenario->has_one_voter ? 1 : VOTERS,
                             .daemons = VOTERS + 3,
                             .relay_from = scenario->has_a_tree ? 3 : 0,
                             .founders = 3,
