@@ -209,9 +209,10 @@ static regroup_result launch_group(int call_result)
     if (first_failure != REGROUP_OK)
         return regroup_fail(first_failure, "%s", first_error);
 
+    uint64_t launched_us = monotonic_us();
     regroup_result paced = REGROUP_OK;
     for (size_t i = 0; i < count && paced == REGROUP_OK; i++)
-        paced = nccl_pace_launches(thread_group.used[i]);
+        paced = nccl_pace_launches(thread_group.used[i], launched_us);
     return paced;
 }
 

@@ -27,9 +27,8 @@ regroup_result nccl_track_launched_kernels(struct nccl_state *state)
  * The wait must end by itself, because the queued kernels may be waiting for a peer that in turn waits for
  * something that this thread has yet to do. Past the limit, each launch then adds less to a recovery than it
  * has been held back. */
-regroup_result nccl_pace_launches(struct nccl_state *state)
+regroup_result nccl_pace_launches(struct nccl_state *state, uint64_t since_us)
 {
-    uint64_t since_us = monotonic_us();
     for (;;) {
         bool has_room;
         regroup_result result = step_streams_check_room(&state->streams, &has_room);

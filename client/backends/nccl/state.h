@@ -80,8 +80,8 @@ bool nccl_open_call_is_captured(void);
 /* Records an event behind the kernels that have just been launched on the current communicator. */
 regroup_result nccl_track_launched_kernels(struct nccl_state *state);
 
-/* After such a launch: holds the caller back for a bounded time, if many kernels are queued. */
-regroup_result nccl_pace_launches(struct nccl_state *state);
+/* After such a launch: holds the caller back for a bounded time from since_us, if many kernels are queued. */
+regroup_result nccl_pace_launches(struct nccl_state *state, uint64_t since_us);
 
 /* Inside an operation: waits until the tracked work has ended, has failed, or the step is interrupted. */
 regroup_result nccl_await_tracked_work(struct nccl_state *state, const regroup_view *view);

@@ -55,9 +55,9 @@ class Copier:
         if is_safe:
             self.schedule.mark_safe(manifest.step)
 
-    def read_ahead(self, step: int, *, has_wish: bool) -> None:
+    def read_ahead(self, step: int) -> None:
         """Call it only if none of the script's code runs from here to `start_if_due`."""
-        if has_wish or self.schedule.is_in_turn(step):
+        if self.schedule.expects_copy(step):
             self._reading = self._read()
 
     def start_if_due(self, view: View, step: int, rngs: Rngs) -> bool:

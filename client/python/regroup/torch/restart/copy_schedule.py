@@ -18,6 +18,7 @@ class CopySchedule:
         self._every = every
         self._is_owed = True
         self._has_wish = False
+        self._copies_in_a_row = 0  # up to the open step
         self._safe_step: int | None = None  # of a copy that needs no repeating
         self._seconds = 0.0  # from one copy to the next, if they come by time
         self._copy_started = -math.inf
@@ -51,14 +52,22 @@ class CopySchedule:
         step_ends = max(now, self._step_started + self._previous_step_seconds)
         return step_ends - self._copy_started >= self._seconds
 
-    def is_in_turn(self, step: int) -> bool:
-        return self._every is not None and step % self._every == 0
+    def expects_copy(self, step: int) -> bool:
+        """Whether the step after the open one is likely to make a copy.
+
+        It goes by no wish of this member's, since all must answer alike: a `state_dict` may make a
+        collective.
+        """
+        if self._every is None:
+            return self._copies_in_a_row >= 2
+        return self._is_in_turn(step)
 
     def begin_step(self, step: int, now: float) -> bool:
         """Gives whether a copy is due. It then stays so until one has been made."""
         self._previous_step_seconds = now - self._step_started
         self._step_started = now
-        is_due = step != self._safe_step and (self._is_owed or self.is_in_turn(step))
+        is_due = step != self._safe_step and (self._is_owed or self._is_in_turn(step))
+        self._copies_in_a_row = self._copies_in_a_row + 1 if is_due else 0
         if is_due:
             self._is_owed = True
             self._copy_started = now
@@ -70,3 +79,6 @@ class CopySchedule:
             self._is_owed = False
         self._is_owed |= is_wished
         self._has_wish = False
+
+    def _is_in_turn(self, step: int) -> bool:
+        return self._every is not None and step % self._every == 0

@@ -399,7 +399,7 @@ class Steps:
             ddp_buckets.sort_if_due(ddp)
         wishes_copy = self._copier.schedule.has_wish(time.monotonic())
         if copies_next and not has_unreduced_gradients:
-            self._copier.read_ahead(self._number + 1, has_wish=wishes_copy)
+            self._copier.read_ahead(self._number + 1)
         facts = self._observer.end_step(variables)
         finding = None
         if self._resume is not None and facts is not None:
