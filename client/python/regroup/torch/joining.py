@@ -62,7 +62,7 @@ def init_process_group(
         behind with its group. Integers can be averaged, and PREMUL_SUM works, as on NCCL.
 
     NCCL:
-        This has not run on a GPU. Its tests pass on a stand-in for CUDA, with the real libnccl.
+        This has run only with all ranks on one GPU, and on a stand-in for CUDA.
 
         The collectives run on libregroup's communicator, with PyTorch's copy of libnccl. So a job recovers as
         a C program does, and an abort never needs the GIL. PyTorch's ProcessGroupNCCL has no part in it, so
