@@ -316,11 +316,11 @@ static void sync_committed_by_the_dead(void)
 static void absent_nodes_accuse_nobody(void)
 {
     struct sim_daemon *voter = &sim.daemons[0];
-    struct sim_daemon *absent[] = {&sim.daemons[1], &sim.daemons[2], &sim.daemons[VOTERS + 1]};
+    const int absent[] = {1, 2, VOTERS + 1}; /* the daemons that have no member */
     for (struct worker *worker = a; worker <= c; worker++)
         park(worker, BEGINNING);
     for (size_t i = 0; i < sizeof absent / sizeof *absent; i++)
-        daemon_crash(absent[i]);
+        daemon_crash(&sim.daemons[absent[i]]);
     for (int turn = 1; turn <= 10; turn++) {
         int is_down = turn % 2;
         for (struct worker *worker = a; worker <= c; worker++) {
@@ -331,7 +331,7 @@ static void absent_nodes_accuse_nobody(void)
         pass_ms(SILENCE_MS / 2);
     }
     for (size_t i = 0; i < sizeof absent / sizeof *absent; i++)
-        daemon_start(absent[i]);
+        daemon_start(&sim.daemons[absent[i]]);
     pass_ms(SILENCE_MS);
     for (struct worker *worker = a; worker <= c; worker++) {
         const char *name = worker->home->process.name;
