@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 from harness.processes import PATIENCE, clean_environment, wait_until
+from harness.runs import process_state
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
@@ -79,6 +80,11 @@ class Member:
 
     def log(self):
         return self.log_path.read_text(errors="replace")
+
+    def has_only_sleeping_helpers(self):
+        """Whether no thread but its first has work to do, such as a message that has woken it."""
+        helpers = [int(each) for each in os.listdir(f"/proc/{self.pid}/task") if int(each) != self.pid]
+        return all(process_state(thread) in ("S", "gone") for thread in helpers)
 
     def notes(self, kind):
         """Gives what followed `kind` in each note so far: one value, or a tuple of several."""
@@ -175,6 +181,11 @@ class PythonJob:
             return self.ready_spares()
 
         wait_until(is_waiting, "the newcomer waits for a place")
+        # The daemon has now asked the members to stop at the step's end. But a step can commit while the
+        # library's thread has yet to read that, and the newcomer would then come a step later.
+        self.daemon.groups()  # by whose answer the request has been sent
+        for holder in holders or self.all:
+            wait_until(holder.has_only_sleeping_helpers, "a member has heard of the newcomer")
         self.open(gate)
         self.all.append(newcomer)
         return newcomer
