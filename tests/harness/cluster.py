@@ -58,7 +58,6 @@ class Node:
 
     def kill_daemon(self):
         self.daemon.kill()
-        self.daemon.wait()
 
     def stop_daemon(self):
         assert self.daemon.stop() == 0, self.daemon.log()

@@ -68,6 +68,7 @@ class Process:
         return self.popen.wait(PATIENCE)
 
     def kill(self):
+        """Only sends the signal, so that several members can die at once."""
         self.popen.kill()
 
     def freeze(self):
@@ -81,7 +82,7 @@ class Process:
         self.popen.send_signal(signal.SIGCONT)
 
     def close(self):
-        self.kill()
+        self.popen.kill()
         self.wait()
         self.popen.stdin.close()
         self.popen.stdout.close()
@@ -103,6 +104,11 @@ class Daemon(Process):
         # GCC 12's ThreadSanitizer loses a signal that comes just before a thread first blocks.
         if "--voters" not in arguments:  # where the answer would wait for the other daemons
             self.cli("status")
+
+    def kill(self):
+        """Returns once it is dead, and so has let go of its socket and its ports."""
+        super().kill()
+        self.wait()
 
     def await_rest(self):
         """A loop that spins is never asleep. Load only makes the wait for one that rests longer."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.processes import BIN, Process, clean_environment
+from harness.processes import BIN, Process, clean_environment, wait_until
 
 MEMBER = BIN / "cli_member"
 PRIVATE = ["--private", "--set", "silence_timeout=50s"]
@@ -71,6 +71,13 @@ class Run(Process):
 
     def signal(self, number):
         self.popen.send_signal(number)
+
+    def kill(self):
+        """Returns once the whole task is gone. The signal hits only its guard, and until the supervisor has
+        noticed that, it goes on and tells the other tasks what its members do."""
+        super().kill()
+        self.wait()
+        wait_until(lambda: not self.processes(), "the killed task's processes are gone")
 
     def finish(self, code):
         """Returns the rest of its output."""

@@ -85,7 +85,6 @@ def test_without_a_daemon(lab, doctor, key):
         )
     daemon = lab.daemon()
     daemon.kill()
-    daemon.wait()
     assert "Connection refused" in faults(doctor(daemon.socket, "--json", "--key-file", key))
 
 

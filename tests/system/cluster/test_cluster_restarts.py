@@ -98,7 +98,6 @@ def test_a_paused_coordinator_accuses_nobody(lab, voters):
 def restart(lab, job, meanwhile=lambda: None):
     """For a daemon with no peers."""
     job.daemon.kill()
-    job.daemon.wait()
     meanwhile()
     job.daemon = lab.daemon(socket=job.daemon.socket)
 

@@ -236,7 +236,7 @@ def test_a_daemon_takes_over_only_a_dead_daemons_socket(lab, daemon):
     done = regroupd("--socket", daemon.socket)
     assert done.returncode == 1 and "another regroupd already serves" in done.stderr
     assert daemon.groups() == {}
-    daemon.kill(), daemon.wait()
+    daemon.kill()
     assert lab.daemon(socket=daemon.socket).groups() == {}
 
 

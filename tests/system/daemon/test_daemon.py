@@ -251,7 +251,6 @@ def test_a_daemon_that_dies_as_it_wakes_a_member_leaves_nobody_asleep(lab):
     job.send("run 200")
     wait_until(daemon.is_frozen, "the daemon has signalled the futex event, and not yet woken the member")
     daemon.kill()
-    daemon.wait()
     job.daemon = lab.daemon(socket=daemon.socket)
     job.answers()
     job.check_history(200)

@@ -103,7 +103,6 @@ def test_a_mark_outlasts_a_restart_and_refuses_founders_until_it_is_cleared(lab,
     nvml("xid", 1, 95)
     wait_for_mark(daemon, 1)
     daemon.kill()
-    daemon.wait()
     daemon = lab.daemon(socket=daemon.socket)
 
     refusal = Worker(lab, daemon.socket, 0, 1, WORKER_GPU=GPUS[1]).do("join", "INVALID")

@@ -120,7 +120,6 @@ def test_members_and_commands_wait_at_the_socket_for_the_next_daemon(lab, manage
     assert job.daemon.cli("undrain", "node-a").returncode == 0  # the admin socket is the right one
 
     job.daemon.kill()
-    job.daemon.wait()
     wait_until(lambda: manager.pending() == 3, "the members have connected again")
     job.kill(1)
     job[1].wait()

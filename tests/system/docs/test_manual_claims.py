@@ -139,7 +139,6 @@ def test_a_member_that_is_written_from_the_protocols_page_survives_a_death_and_a
     members[1].kill()
     assert step(0, 2) == {"step 2 in epoch 2 of 2"}
     daemon.kill()
-    daemon.wait()
     daemon = lab.daemon(socket=daemon.socket, restart_grace="50s")
     assert step(0, 2) == {"step 3 in epoch 2 of 2"}
     for member in members[0], members[2]:

@@ -103,7 +103,7 @@ def test_a_task_that_comes_back_to_a_failed_start_is_in_the_next(lab):
     tasks = nodes.start_all(2, program, CHECKPOINT="saved")
     tasks[1].expect(text="waiting at 25")
     tasks[1].kill()
-    kill_all(*tasks)
+    kill_all(tasks[0])
     tasks[0].expect(kind="failed")
     (lab.folder / "open-25").touch()
     tasks[1] = nodes.start(1, 2, program, CHECKPOINT="saved")

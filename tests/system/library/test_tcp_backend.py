@@ -183,7 +183,6 @@ def test_leaving_without_a_later_view_does_not_reset_what_was_sent(start, daemon
     group[0].tell("send", "in", 1000, U8, 1)
     group[0].done()
     daemon.kill()
-    daemon.wait()
     group[0].process.send("leave")
     assert group[0].process.wait() == 0
     unread = [int(row[4].split(":")[1], 16) for row in tcp_table() if endpoint(row[1])[1] in ports]

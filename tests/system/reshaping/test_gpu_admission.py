@@ -124,7 +124,6 @@ def test_a_restarted_daemon_knows_the_gpus_of_founders_and_newcomers(lab, daemon
     job.do("run 1")
     job.admit(2)
     daemon.kill()
-    daemon.wait()
     job.daemon = lab.daemon(socket=daemon.socket)
     for device in (0, 1):
         assert f"held by member {device}" in refusal(job.enrol(None, WORKER_DEVICE=device, **BRIEF))

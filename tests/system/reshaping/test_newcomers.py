@@ -173,7 +173,6 @@ def test_a_spare_may_come_before_the_founders_and_outlasts_a_restart_of_the_daem
     spare.answer()
     job.do("run 1")
     daemon.kill()
-    daemon.wait()
     job.daemon = lab.daemon(socket=daemon.socket)
     wait_until(lambda: job.group()["spares"], "the spare is back")
     job.kill(0)

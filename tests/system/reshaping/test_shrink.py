@@ -176,7 +176,6 @@ def test_a_shrink_outlasts_a_restart_of_the_daemon(lab, daemon):
     job.do("begin")
     job[0].do("shrink 0 1")
     daemon.kill()
-    daemon.wait()
     job.daemon = lab.daemon(socket=daemon.socket)
     job.do("reduce")
     job.do("commit")
