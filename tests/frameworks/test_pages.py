@@ -4,18 +4,14 @@ import os
 import pkgutil
 import re
 import runpy
-import subprocess
 from pathlib import Path
 
 import pytest
-import torch
 from harness.manual import code_at
 from harness.processes import clean_environment
 from jobs import SIZE
 from members import PythonJob
-from safetensors.torch import load_file
-from scripts import count_changes, stock_form, under_regroup, under_torchrun
-from stock import digest_of
+from scripts import count_changes, final_weights, run_in, stock_form, under_regroup, under_torchrun
 from with_kills import KILLS
 
 SCRIPTS = {
@@ -24,12 +20,6 @@ SCRIPTS = {
     "lightning": code_at("docs/frameworks/lightning.md#the-script", "python"),
 }
 each_page = pytest.mark.parametrize("page", SCRIPTS)
-
-
-def final_weights(folder):
-    if (folder / "final.ckpt").exists():
-        return digest_of(torch.load(folder / "final.ckpt")["state_dict"].values())
-    return digest_of(load_file(folder / "final/model.safetensors").values())
 
 
 def run_script(folder):
@@ -64,9 +54,6 @@ if os.environ.get("REGROUP_TEST_SOAK"):
         }
         for name, (script, command) in runs.items():
             (folder := lab.folder / name).mkdir()
-            (folder / "train.py").write_text(script)
-            env = clean_environment(GLOO_SOCKET_IFNAME="lo")
-            done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=600)
-            assert done.returncode == 0, done.stderr
+            run_in(folder, script, command, clean_environment(GLOO_SOCKET_IFNAME="lo"))
         assert len(list(folder.glob("killed-*"))) == len(KILLS)
         assert final_weights(lab.folder / "killed") == final_weights(lab.folder / "stock")

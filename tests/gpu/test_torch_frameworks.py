@@ -1,12 +1,10 @@
 """The script on each framework's page, on NCCL: through kills it ends as its stock form does."""
 
-import subprocess
-
 import pytest
-from frameworks.scripts import RANKS, stock_form, under_regroup, under_torchrun
+from frameworks.scripts import RANKS, final_weights, run_in, stock_form, under_regroup, under_torchrun
 from harness import transports
 from harness.manual import code_at
-from harness.processes import PATIENCE, ROOT, clean_environment
+from harness.processes import ROOT, clean_environment
 from test_torch_nccl import pytorch  # noqa: F401
 from torch_job import loader_environment
 
@@ -26,24 +24,11 @@ def script_of(page):
     return script.replace(f"devices={RANKS}", f"devices=1, num_nodes={RANKS}")
 
 
-def final_weights(folder):
-    import torch
-    from safetensors.torch import load_file
-
-    if (folder / "final.ckpt").exists():
-        weights = torch.load(folder / "final.ckpt", map_location="cpu")["state_dict"]
-    else:
-        weights = load_file(folder / "final/model.safetensors")
-    return {name: tensor.tolist() for name, tensor in weights.items()}
-
-
-def run_in(folder, script, command):
+def run_on_nccl(folder, script, command):
     folder.mkdir()
-    (folder / "train.py").write_text(script)
     (folder / "as_a_node.py").write_text(AS_A_NODE)
     env = clean_environment(**transports.environment("socket", 0, folder), **loader_environment())
-    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=4 * PATIENCE)
-    assert done.returncode == 0, done.stdout + done.stderr
+    run_in(folder, script, command, env)
     assert any(transports.LOGGED_AS["socket"] in log.read_text() for log in folder.glob("nccl.*.log"))
 
 
@@ -56,7 +41,7 @@ def test_through_kills_it_ends_as_the_stock_script_does(lab, page):
     from frameworks.with_kills import KILLS
 
     script, with_kills = script_of(page), ROOT / "tests/frameworks/with_kills.py"
-    run_in(lab.folder / "killed", script, under_regroup("as_a_node.py", with_kills, "train.py"))
+    run_on_nccl(lab.folder / "killed", script, under_regroup("as_a_node.py", with_kills, "train.py"))
     assert len(list(lab.folder.glob("killed/killed-*"))) == len(KILLS)
-    run_in(lab.folder / "stock", stock_form(script), under_torchrun("as_a_node.py", "train.py"))
+    run_on_nccl(lab.folder / "stock", stock_form(script), under_torchrun("as_a_node.py", "train.py"))
     assert final_weights(lab.folder / "killed") == final_weights(lab.folder / "stock")
