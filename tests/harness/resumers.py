@@ -29,7 +29,8 @@ def stop_at(step):
 
 
 def kill_all(*tasks):
-    """Kills their members at once: none can run between the first death and the last."""
+    """Kills their members so that none runs between the first death and the last. The tasks do run, and may
+    answer the first death with a replacement."""
     pids = [pid for task in tasks for pid in task.processes("cli_resumer")]
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for pid in pids:

@@ -185,7 +185,8 @@ def test_a_restart_does_without_a_drained_node_or_the_job_ends(lab, kind, min_si
     else:
         for task in tasks:
             assert f"{cause}; the remaining tasks have 1 of the 2" in task.summary(1)["reason"]
-    assert len(drained.seen(type="started")) == 1
+    # Between the two deaths it may have started a newcomer, which is no founder and has no id.
+    assert len(drained.seen(type="started", member=0)) == 1
 
 
 def lose_second_node(lab, kind, *options):
