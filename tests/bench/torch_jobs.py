@@ -5,6 +5,7 @@ Each peer is tuned for a quick recovery as far as its options go."""
 import contextlib
 import importlib.util
 import math
+import re
 import sys
 import tempfile
 import time
@@ -83,8 +84,9 @@ class Stuck(Exception):
 
 
 class Job:
-    def __init__(self, folder, holder):
+    def __init__(self, folder, log_path, holder):
         self.journals, self.holder = Journals(folder), holder
+        self.log_path = log_path
         self.kills = 0
 
     def steps(self):
@@ -120,6 +122,10 @@ class Job:
         seconds = self.wait_for(lambda: self.journals.time_of_death(victim), "the victim does not die")
         return seconds, 1 + max(entry.step for entry in self.journals.read() if entry.pid == victim)
 
+    def lost_times(self):
+        """regroup's own account of each failure so far, by phase."""
+        return re.findall(r"(?m)^regroup: \S+ (lost .*\))", self.log_path.read_text(errors="replace"))
+
     def check_results(self):
         """Those of every whole step."""
         entries = self.journals.read()
@@ -138,7 +144,8 @@ def measure(system, device_seconds, use, environment_for=lambda folder: {}):
         env = clean_environment(TMPDIR=folder, **ENVIRONMENT | environment_for(Path(folder)))
         log = running.enter_context(log_path.open("w"))
         commands = system.commands(folder, device_seconds)
-        job = Job(folder, running.enter_context(isolation.isolated(commands, [], env, log, JOB_SECONDS_MAX)))
+        holder = running.enter_context(isolation.isolated(commands, [], env, log, JOB_SECONDS_MAX))
+        job = Job(folder, log_path, holder)
         try:
             result = use(job)
             running.close()
