@@ -28,6 +28,7 @@ void member_build_forget_view(struct member *member)
         move_build(member, MEMBER_BUILD_DEFERRED);
     member->build.proceed_sent = false;
     member->build.abort_tried = false;
+    member->build.owes_freeing = false;
     member->build.trouble = RG__TROUBLE__TROUBLE_NONE;
 }
 
@@ -138,8 +139,24 @@ void member_note_abort(struct member *member, bool has_aborted)
 {
     assert(member_may_abort(member));
     member->build.abort_tried = true;
+    member->build.owes_freeing = has_aborted;
     if (has_aborted)
         give_up_parent(member);
+}
+
+bool member_freeing_is_due(const struct member *member)
+{
+    const struct member_build *build = &member->build;
+    /* Without a request to proceed, the application may be past its last step, and is left in peace. */
+    bool awaits_only_newcomers = build->stage == MEMBER_BUILD_DEFERRED && build->proceed_sent;
+    bool is_held_up = member->activity.in_operation || build->stop_is_due;
+    return build->owes_freeing && awaits_only_newcomers && member->exit_stage == MEMBER_IN && !is_held_up;
+}
+
+void member_note_freeing(struct member *member)
+{
+    assert(member_freeing_is_due(member) && member_may_abort(member));
+    member->build.owes_freeing = false;
 }
 
 void member_build_mark_broken(struct member *member)

@@ -205,6 +205,11 @@ bool member_could_shrink(const struct member *member);
 /* Call it before that abort. has_aborted is false for a backend that can abort only in its build. */
 void member_note_abort(struct member *member, bool has_aborted);
 
+/* Whether the freeing of that communicator is to start, because only the lack of newcomers holds up the build
+ * that would start it. NCCL takes half a second for it, which then overlaps a newcomer's start. */
+bool member_freeing_is_due(const struct member *member);
+void member_note_freeing(struct member *member);
+
 /* Whether the member has become a spare, and must stop the communicator of the view that left it out. */
 static inline bool member_stop_is_due(const struct member *member)
 {

@@ -106,6 +106,7 @@ struct member_build {
     enum member_build_stage stage;
     bool proceed_sent;                   /* the daemon has been asked to have a deferred view built */
     bool abort_tried;                    /* the old communicator was aborted ahead of the build */
+    bool owes_freeing;                   /* it has been aborted, and its freeing has not been started */
     Rg__Trouble trouble;                 /* why this member has asked for a rebuild; 0 if it has not */
     char trouble_detail[TEXT_BYTES_MAX]; /* the same, for people */
 

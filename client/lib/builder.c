@@ -1,7 +1,8 @@
 /* The thread that aborts and builds communicators. The member says what is due, and the backend does it.
  *
  * When a view comes, build_view ends the old kernels, runs options.view_ending, has the new communicators
- * built, and runs options.view_ready. If something holds that build up, abort_early ends the kernels first.
+ * built, and runs options.view_ready. If something holds that build up, abort_early ends the kernels first,
+ * and during a wait for newcomers free_early takes the next step too.
  *
  * Every function here is locked, and releases the lock for its time in the backend or in a callback. */
 #include <stdio.h>
@@ -159,6 +160,18 @@ static void abort_early(regroup_group *group)
     while (!await_operation(group));
 }
 
+static void free_early(regroup_group *group)
+{
+    member_note_freeing(&group->member);
+    if (!group->backend.start_freeing)
+        return;
+    /* No operation can begin while the lock is released, since no view has a communicator. */
+    call_view_ending(group);
+    group_unlock(group);
+    comm_slots_start_freeing(group);
+    group_lock(group);
+}
+
 /* Stops and frees every communicator, where no build is to follow. */
 static void stop(regroup_group *group)
 {
@@ -221,6 +234,8 @@ static void *run(void *argument)
             stop(group);
         else if (member_build_is_due(member))
             build_view(group);
+        else if (member_freeing_is_due(member))
+            free_early(group);
         else
             group_wait_as_builder(group);
     }

@@ -205,6 +205,13 @@ void comm_slots_interrupt_for(regroup_group *group, const struct app_view *previ
     free(plan.removed);
 }
 
+void comm_slots_start_freeing(regroup_group *group)
+{
+    for (size_t slot = 0; slot < ALL_SLOTS_MAX; slot++)
+        if (group->slots[slot].stage == COMM_SLOT_LIVE)
+            group->backend.start_freeing(group->slots[slot].state);
+}
+
 /* Starts to stop the communicator, without waiting if the backend can. */
 static void release(regroup_group *group, struct comm_slot *slot)
 {

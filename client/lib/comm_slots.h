@@ -64,8 +64,10 @@ void comm_slots_interrupt_for(regroup_group *group, const struct app_view *previ
 regroup_result comm_slots_build(regroup_group *group, const struct app_view *previous, struct app_view *next,
                                 const char *host);
 
-/* Likewise, where no build follows at once. The first ends the kernels, and the second frees everything. */
+/* Likewise, where no build follows at once. The first ends the kernels. The second lets the backend start to
+ * free what the first has ended, and the third frees everything. */
 void comm_slots_interrupt(regroup_group *group, size_t first_slot);
+void comm_slots_start_freeing(regroup_group *group);
 void comm_slots_stop(regroup_group *group);
 
 /* On the opener thread: gives a listed subgroup's view its communicator. */

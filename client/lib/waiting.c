@@ -41,7 +41,7 @@ static bool builder_has_news(const regroup_group *group)
     const struct member *member = &group->member;
     return member_is_out(member) || group->builder.epoch != 0 || member_build_is_due(member) ||
            member_abort_is_held_up(member) || member_stop_is_due(member) || member_probe_is_due(member) ||
-           group->listed.freeing_count > 0;
+           member_freeing_is_due(member) || group->listed.freeing_count > 0;
 }
 
 /* The events that have been signalled and have sleepers to wake. Each may be NULL. */

@@ -122,6 +122,11 @@ struct regroup_backend {
     /* Runs with the group's state, on a thread that is about to open or build a subgroup inside a round:
      * gives that thread what open needs, such as the device. It may run beside interrupt. */
     regroup_result (*prepare_thread)(void *state);
+
+    /* Runs on the builder thread after interrupt and options.view_ending, with no operation under way, if the
+     * next build must wait for newcomers: may start to free the communicator meanwhile, and does not wait. It
+     * may run more than once, and the build, release or stop still follows. */
+    void (*start_freeing)(void *state);
 };
 
 /* Sets this thread's last result and error, and returns result. */

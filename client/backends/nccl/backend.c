@@ -163,6 +163,7 @@ static const regroup_backend backend_functions = {
     .interrupt = nccl_interrupt,
     .drain = nccl_drain,
     .prepare_thread = nccl_prepare_thread,
+    .start_freeing = nccl_start_freeing,
 };
 
 /* NULL if memory is short. */

@@ -184,7 +184,8 @@ void communicator_start_abort(struct nccl_communicator *communicator)
 
 void communicator_start_freeing(struct nccl_communicator *communicator)
 {
-    assert(!communicator->is_free_permitted);
+    if (communicator->is_free_permitted)
+        return;
     /* The permission comes first, because an abort on this thread would otherwise wait for it for ever. */
     communicator->is_free_permitted = true;
     sem_post(&communicator->free_permitted);
@@ -207,8 +208,9 @@ void communicator_delete(struct nccl_communicator *communicator)
 
 void communicator_leak(struct nccl_communicator *communicator)
 {
-    assert(!communicator->is_free_permitted);
-    if (communicator->has_abort_thread)
+    if (communicator->is_free_permitted)
+        communicator_delete(communicator);
+    else if (communicator->has_abort_thread)
         pthread_detach(communicator->abort_thread);
     else if (communicator->phase == COMMUNICATOR_READY)
         free(communicator);

@@ -96,15 +96,15 @@ int communicators_end_group(const struct nccl_library *nccl, struct nccl_communi
  * may be repeated. */
 void communicator_start_abort(struct nccl_communicator *communicator);
 
-/* Permits the second half, and starts the first if that has not begun. Call it once, when no thread is using
- * the communicator. It waits only if no thread can be started. */
+/* Permits the second half, and starts the first if that has not begun. Call it when no thread is using
+ * the communicator. It waits only if no thread can be started, and does nothing the second time. */
 void communicator_start_freeing(struct nccl_communicator *communicator);
 
 /* Gives up the record, after communicator_start_freeing. If the abort has not ended, its thread keeps the
  * record for good. */
 void communicator_delete(struct nccl_communicator *communicator);
 
-/* Gives up the record without permission to free the communicator, which is left as it is. The record stays
+/* Gives up the record, and leaves the communicator as it is unless its freeing has started. The record stays
  * allocated if an abort or a shrink has begun, since a thread may still write to it. */
 void communicator_leak(struct nccl_communicator *communicator);
 

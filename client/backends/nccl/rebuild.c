@@ -1,7 +1,7 @@
-/* The calls by which the library ends one communicator and has the next one built: interrupt, build, release,
- * drain and stop. Only they carry the permission to abort or to free (rule 5). All run on the builder thread,
- * but for the build of a subgroup inside a round, whose thread counts as the builder for that state
- * meanwhile.
+/* The calls by which the library ends one communicator and has the next one built: interrupt, start_freeing,
+ * build, release, drain and stop. Only they carry the permission to abort or to free (rule 5). All run on the
+ * builder thread, but for the build of a subgroup inside a round, whose thread counts as the builder for that
+ * state meanwhile.
  *
  * After a failure the library calls interrupt, then options.view_ending, and then build. */
 #include <assert.h>
@@ -14,7 +14,7 @@
 enum { STOP_TIMEOUT_US = 5000000 };
 
 static const state_set permission_transitions[] = {
-    /* The library calls interrupt; or it calls build, release or stop. */
+    /* The library calls interrupt; or it calls start_freeing, build, release or stop. */
     [TEARDOWN_FORBIDDEN] = TO(TEARDOWN_MAY_ABORT) | TO(TEARDOWN_MAY_FREE),
     /* That call returns. The library never makes two of them at once. */
     [TEARDOWN_MAY_ABORT] = TO(TEARDOWN_FORBIDDEN),
@@ -58,6 +58,18 @@ void nccl_interrupt(void *argument, const regroup_build *shrink)
     set_permission(state, TEARDOWN_MAY_ABORT);
     if (state->current)
         stop_kernels(state, shrink);
+    set_permission(state, TEARDOWN_FORBIDDEN);
+}
+
+/* The communicator stays the current one. So the reaper's time limits count from the build that retires it,
+ * however long the newcomers have taken. */
+void nccl_start_freeing(void *argument)
+{
+    struct nccl_state *state = argument;
+    set_permission(state, TEARDOWN_MAY_FREE);
+    /* Without that thread, the builder itself would be held for as long as the freeing is blocked. */
+    if (state->current && state->current->has_abort_thread)
+        communicator_start_freeing(state->current);
     set_permission(state, TEARDOWN_FORBIDDEN);
 }
 

@@ -30,7 +30,7 @@
 enum teardown_permission {
     TEARDOWN_FORBIDDEN,
     TEARDOWN_MAY_ABORT, /* in interrupt: the kernels may be stopped, but an operation may still be running */
-    TEARDOWN_MAY_FREE,  /* in build, release and stop: nothing uses the communicator any more */
+    TEARDOWN_MAY_FREE,  /* in start_freeing, build, release and stop: nothing uses it any more */
 };
 
 struct nccl_state {
@@ -95,6 +95,7 @@ regroup_result nccl_copy(void *argument, const regroup_view *view, void *address
 
 /* rebuild.c */
 void nccl_interrupt(void *argument, const regroup_build *shrink);
+void nccl_start_freeing(void *argument);
 regroup_result nccl_build(void *argument, const regroup_build *build, void **comm);
 void nccl_release(void *argument);
 regroup_result nccl_drain(void *argument, const regroup_build *build);
