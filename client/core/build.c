@@ -36,6 +36,8 @@ void member_build_start_view(struct member *member)
 {
     if (!member->view.current->deferred)
         move_build(member, MEMBER_BUILD_DUE);
+    if (member->build.is_in_callback)
+        return; /* this view's build waits for that too, so the note stands */
     if (member->activity.in_operation)
         member_build_awaits(member, "the application to come out of a collective or an open NCCL group");
     else
@@ -147,8 +149,9 @@ void member_note_abort(struct member *member, bool has_aborted)
 bool member_freeing_is_due(const struct member *member)
 {
     const struct member_build *build = &member->build;
-    /* Without a request to proceed, the application may be past its last step, and is left in peace. */
-    bool awaits_only_newcomers = build->stage == MEMBER_BUILD_DEFERRED && build->proceed_sent;
+    /* An application that is not in a begin may be past its last step. Or it is still rolling back,
+     * and could take the freed memory, which the next communicator needs. */
+    bool awaits_only_newcomers = build->stage == MEMBER_BUILD_DEFERRED && member->round.begin_is_pending;
     bool is_held_up = member->activity.in_operation || build->stop_is_due;
     return build->owes_freeing && awaits_only_newcomers && member->exit_stage == MEMBER_IN && !is_held_up;
 }
@@ -224,6 +227,18 @@ bool member_start_build(struct member *member)
 void member_build_awaits(struct member *member, const char *what)
 {
     snprintf(member->page->build_note, NOTE_BYTES_MAX, "%s", what);
+}
+
+void member_build_enter_callback(struct member *member, const char *awaited)
+{
+    member->build.is_in_callback = true;
+    member_build_awaits(member, awaited);
+}
+
+void member_build_leave_callback(struct member *member)
+{
+    member->build.is_in_callback = false;
+    member_build_awaits(member, "");
 }
 
 void member_build_stopped(struct member *member, uint32_t epoch)

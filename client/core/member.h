@@ -185,6 +185,10 @@ void member_build_failed(struct member *member, uint32_t epoch, struct call_outc
 /* Shows what the build waits for, which the daemon quotes if the build is late. */
 void member_build_awaits(struct member *member, const char *what);
 
+/* The same around a callback of the application's, which can outlast the view. */
+void member_build_enter_callback(struct member *member, const char *awaited);
+void member_build_leave_callback(struct member *member);
+
 /* Shows that the build of this epoch waits only for other members, or with 0 that it has work of its own
  * again. This call need not be serialised. */
 void member_build_stopped(struct member *member, uint32_t epoch);

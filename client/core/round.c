@@ -110,6 +110,7 @@ struct call_outcome member_begin(struct member *member)
     member_proceed(member);
     struct call_outcome readiness = member_readiness(member);
     round->wants_view = readiness.result == REGROUP_INTERRUPTED;
+    round->begin_is_pending = round->wants_view;
     if (readiness.result != REGROUP_OK)
         return readiness;
 
@@ -405,6 +406,7 @@ void member_round_abandon(struct member *member)
     if (member->round.stage != ROUND_CLOSED)
         move_round(member, ROUND_CLOSED);
     member->round.wants_view = false;
+    member->round.begin_is_pending = false;
 }
 
 void member_round_start_view(struct member *member)

@@ -83,6 +83,7 @@ struct member_round {
     uint64_t next_step;          /* with sets_step */
     struct kept_outcome outcome; /* while the round is open, its first failure */
     bool wants_view;             /* the application was told to try again, and has begun no round since */
+    bool begin_is_pending;       /* it was told so by a begin, and not only by a commit */
 };
 
 /* round.c: what the closed rounds add up to. */
@@ -114,6 +115,7 @@ struct member_build {
     uint32_t built_epoch;  /* the view that it was built for; 0 if there is none */
     uint32_t parent_epoch; /* the same while the next build can start from it, and otherwise 0 */
     bool stop_is_due;      /* the member has become a spare, so no build will replace it */
+    bool is_in_callback;   /* the builder is running the application's view_ready or view_ending for it */
 };
 
 /* rendezvous.c: the keys and values through which the members of the current view's build meet. */

@@ -46,11 +46,11 @@ static void call_back(regroup_group *group, void (*callback)(const regroup_view 
         return;
     /* It is none of group->handles, so a collective on it is refused. */
     struct view_handle handle = {.view = view->slots[GROUP_SLOT], .group = group, .slot = GROUP_SLOT};
-    member_build_awaits(&group->member, awaited);
+    member_build_enter_callback(&group->member, awaited);
     group_unlock(group);
     callback(&handle.view, group->options.given.user);
     group_lock(group);
-    member_build_awaits(&group->member, "");
+    member_build_leave_callback(&group->member);
 }
 
 static void call_view_ending(regroup_group *group)
@@ -165,7 +165,9 @@ static void free_early(regroup_group *group)
     member_note_freeing(&group->member);
     if (!group->backend.start_freeing)
         return;
-    /* No operation can begin while the lock is released, since no view has a communicator. */
+    /* No operation can begin while the lock is released, since no view has a communicator. But one may have
+     * built a subgroup since the last interrupt. */
+    interrupt(group, GROUP_SLOT);
     call_view_ending(group);
     group_unlock(group);
     comm_slots_start_freeing(group);

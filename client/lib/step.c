@@ -187,6 +187,8 @@ static regroup_result begin(regroup_group *group, const regroup_view **view, boo
     member_declare(&group->member, group->protected_state.layout);
     for (;;) {
         result = open_round(group);
+        if (member_freeing_is_due(&group->member))
+            group_announce(group); /* since a wait wakes nobody */
         if (result == REGROUP_INTERRUPTED && waits)
             group_wait(group);
         else if (result == REGROUP_OK && member_round(&group->member)->is_sync)

@@ -77,7 +77,7 @@ static regroup_result open_state(const regroup_backend *backend, void **opened)
     return REGROUP_OK;
 }
 
-/* If there is still a current communicator, the library never permitted its end, so it is leaked (rule 5).
+/* If there is still a current communicator, the library has not stopped it, so it is leaked (rule 5).
  * Its kernels may be stuck for good, and nothing here may wait for them. */
 static void close_state(void *argument)
 {

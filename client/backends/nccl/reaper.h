@@ -19,7 +19,7 @@ enum reaper_entry_state {
 struct reaper_entry {
     struct nccl_communicator *communicator;
     enum reaper_entry_state state;
-    uint64_t since_us; /* when the freeing was permitted */
+    uint64_t since_us; /* when the reaper took it over */
 };
 
 struct nccl_reaper {

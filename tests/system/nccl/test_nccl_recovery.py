@@ -6,13 +6,12 @@ import signal
 import pytest
 from harness import transports
 from harness.job import Job, Worker
+from harness.nccl_jobs import SHORT_TIMEOUT, aborts_ended, capture, interrupt_by_killing, rebuild_methods
 from harness.nccl_traps import Trap, trapped_job
 from harness.processes import wait_until
 
 pytestmark = [pytest.mark.gpu_suite, pytest.mark.uses_nccl, pytest.mark.slow]
 
-# A rebuild timeout that tests wait out. It leaves room for an init, which is far slower on a GPU.
-SHORT_TIMEOUT = "30s" if transports.GPUS else "4s"
 GRAPH_REMARK = "a CUDA graph that captured the communicator still exists"
 STUCK_REMARK = "a frozen process on this node or a stuck kernel"
 
@@ -27,22 +26,6 @@ def wait_until_all_pass(traps):
     for trap in traps:
         trap.wait()
         trap.release()
-
-
-def rebuild_methods(daemon):
-    """The method of each rebuild so far: init, shrink or grow."""
-    return [event["method"] for event in daemon.events("rebuilding")]
-
-
-def aborts_ended(worker):
-    """How many of its communicators NCCL has freed."""
-    return worker.nccl_log().count("Abort COMPLETE")
-
-
-def interrupt_by_killing(job, victim):
-    job.wait_in_collective_for(victim)
-    job.kill(victim)
-    job.expect_interruption()
 
 
 # Hangs
@@ -239,44 +222,6 @@ def test_survivors_are_released_while_their_group_waits_for_newcomers(lab, daemo
     assert not daemon.events("failed") and not daemon.events("recovered")
 
 
-@pytest.mark.parametrize("transport", ["p2p", "socket"])
-def test_survivors_free_their_communicator_while_they_wait_for_a_newcomer(lab, daemon, transport):
-    """But not before view_ending, which drops the graph and is run only once."""
-    options = {"REGROUP_MIN_SIZE": 3, "REGROUP_STATELESS": 1, "WORKER_VIEW_ENDING": 1}
-    job = Job(lab, daemon, 3, transport, **options)
-    capture(job)
-    job.do("run 2")
-    job.do("hold_view_ending")
-    job.wait_in_collective_for(2)
-    job.kill(2)
-    job.do("await_view_ending")
-    assert not any(aborts_ended(worker) for worker in job.alive)
-    job.do("release_view_ending")
-    wait_until(lambda: all(aborts_ended(worker) for worker in job.alive), "the aborts have ended")
-    job.do("commit", "INTERRUPTED")
-
-    newcomer = Worker(
-        lab, daemon.socket, 2, None, transport, REGROUP_NEWCOMER=1, REGROUP_MEMBER=None, **options
-    )
-    newcomer.do("join")
-    job.alive.append(newcomer)
-    job.do("run 4")
-    assert [(step["size"], step["whole"]) for step in job[0].history()] == [(3, True)] * 4
-    assert job[0].log().count('"ending"') == 1 and rebuild_methods(daemon) == ["init"]
-    job.end()
-
-
-def test_a_survivor_between_two_steps_frees_nothing_until_it_asks_for_the_next(lab, daemon):
-    job = Job(lab, daemon, 2, "socket", REGROUP_MIN_SIZE=2, REGROUP_STATELESS=1, WORKER_VIEW_ENDING=1)
-    job.do("run 1")
-    job.kill(1)
-    wait_until(lambda: "Abort START" in job[0].nccl_log(), "the survivor aborts")
-    assert daemon.groups()["job"]["size"] == 1 and '"ending"' not in job[0].log()
-    job.send("begin")
-    wait_until(lambda: aborts_ended(job[0]), "the abort has ended")
-    assert '"ending"' in job[0].log() and not daemon.events("rebuilding")
-
-
 def test_an_abort_that_has_begun_is_finished_by_a_member_that_loses_its_daemon(lab, daemon):
     job = Job(
         lab,
@@ -375,14 +320,6 @@ def test_a_group_that_cannot_connect_is_pointed_to_the_interface(lab, daemon, me
 
 # On one node, NCCL can make an abort wait for a neighbour's. With this transport it does not.
 AS_ON_SEPARATE_NODES = "socket"
-
-
-def capture(job):
-    """One step, in which every member captures its allreduce into a graph and launches it."""
-    job.do("begin")
-    job.do("capture")
-    job.do("reduce")
-    job.do("commit")
 
 
 @pytest.mark.parametrize(("transport", "rebuild"), [("p2p", "shrink"), ("socket", "init")])
