@@ -187,7 +187,7 @@ static regroup_result begin(regroup_group *group, const regroup_view **view, boo
     member_declare(&group->member, group->protected_state.layout);
     for (;;) {
         result = open_round(group);
-        if (member_freeing_is_due(&group->member))
+        if (result == REGROUP_INTERRUPTED && member_freeing_is_due(&group->member))
             group_announce(group); /* since a wait wakes nobody */
         if (result == REGROUP_INTERRUPTED && waits)
             group_wait(group);

@@ -46,8 +46,7 @@ def test_it_is_freed_once_view_ending_has_dropped_the_graph(lab, daemon, transpo
     job.end()
 
 
-def test_nothing_is_freed_until_the_program_asks_for_the_next_step(lab):
-    daemon = lab.daemon(silence_timeout="1h")  # so that no heartbeat wakes the builder in the begin's place
+def test_nothing_is_freed_until_the_program_asks_for_the_next_step(lab, daemon):
     job = Job(lab, daemon, 2, "socket", REGROUP_MIN_SIZE=2, **OPTIONS)
     job.do("run 1")
     job.do("begin")
