@@ -16,7 +16,7 @@ import pytest
 
 from harness import wire
 from harness.job import Job
-from harness.processes import PATIENCE, admin_socket
+from harness.processes import PATIENCE, admin_socket, wait_until
 
 MIB = 1 << 20
 NOBODY = 65534
@@ -132,10 +132,13 @@ class Strain(contextlib.ExitStack):
 
     def make_history(self, uid=None):
         """Enough that each answer to an events query has about 90 KB."""
+        threads = self.threads()
         for _ in range(90):
             with self.member("n" * 128, uid) as member:
                 member.send(wire.give_up("why " * 125))
                 member.receive(wire.VIEW)
+            # The daemon would keep the stacks of threads that pile up, and could use them under any cap.
+            wait_until(lambda: self.threads() <= threads, "the member's threads have ended")
 
     def hoard(self, *clients, answers=None):
         """They ask for the history and read none of it: so many times, or until one is cut off."""
