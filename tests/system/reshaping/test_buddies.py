@@ -3,10 +3,12 @@
 import json
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from harness.buddies import BuddyJob, BuddyMember
 from harness.processes import BIN, wait_until
+from harness.runs import is_gone, process_state
 
 FOR_EVER = 1 << 40
 LOST = "the state of rank 1 is lost: member 1 on node-a had it, and its copy is gone with member 2 on node-a"
@@ -218,6 +220,17 @@ def test_founders_must_agree_on_the_option(lab, daemon):
     assert "founders disagree on buddies" in second.answer("INVALID")["error"]
 
 
+def kill_while_the_supervisor_is_frozen(run, *pids):
+    """So that it starts no replacement between the deaths."""
+    supervisor = int(Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text())
+    os.kill(supervisor, signal.SIGSTOP)
+    wait_until(lambda: process_state(supervisor) == "T", "the supervisor is frozen")
+    for pid in pids:
+        os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: all(map(is_gone, pids)), "they are dead")
+    os.kill(supervisor, signal.SIGCONT)
+
+
 def test_run_names_the_loss_and_replaces_nobody(lab):
     command = [BIN / "regroup", "run", "--private", "--json", "-n", 4, "--min-size", 4, "--"]
     run = lab.spawn([*command, BIN / "train_parallel", lab.folder / "checkpoint", 1 << 30, 20])
@@ -227,10 +240,7 @@ def test_run_names_the_loss_and_replaces_nobody(lab):
         if record["type"] == "started":
             pids[record["member"]] = record["pid"]
         elif record.get("text") == "starting at step 0":
-            # Frozen first, so that no replacement can restore the copies between the two deaths.
-            for sent in signal.SIGSTOP, signal.SIGKILL:
-                os.kill(pids[1], sent)
-                os.kill(pids[3], sent)
+            kill_while_the_supervisor_is_frozen(run, pids[1], pids[3])
     assert run.wait() == 1
     assert "the state of rank 1 is lost: member 1 on " in records[-1]["reason"]
     assert not [record for record in records if record["type"] == "admitted"]
