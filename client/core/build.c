@@ -181,6 +181,7 @@ void member_note_stop(struct member *member)
 {
     assert(member_may_abort(member));
     member->build.stop_is_due = false;
+    member->build.owes_freeing = false; /* the stop frees it */
     member->build.built_epoch = 0;
 }
 

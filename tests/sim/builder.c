@@ -85,6 +85,12 @@ static void probe(struct worker *worker)
     worker_wake(worker);
 }
 
+/* Where a shrink could follow, the operation is taken to end within its grace. */
+static bool aborts_early(const struct member *member)
+{
+    return member_abort_is_held_up(member) && !member_could_shrink(member) && !member->build.abort_tried;
+}
+
 static void look_for_work(struct worker *worker)
 {
     struct member *member = &worker->member;
@@ -96,12 +102,18 @@ static void look_for_work(struct worker *worker)
         enter(worker, ENDED);
     } else if (member_take_probe(member)) {
         probe(worker);
+    } else if (aborts_early(member)) {
+        member_note_abort(member, true);
+        backend_stop(worker);
+        worker_wake(worker);
     } else if (member_stop_is_due(member) && !member_is_in_operation(member)) {
         member_note_stop(member);
         backend_stop(worker);
         worker_wake(worker);
     } else if (member_build_is_due(member)) {
         start(worker);
+    } else if (member_freeing_is_due(member)) {
+        member_note_freeing(member);
     }
 }
 
