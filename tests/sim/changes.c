@@ -271,8 +271,10 @@ static void check_failure_and_waiting(const Rg__View *view, const struct ledger_
     bool stops = (*view->failure || view->awaits_newcomers) && !view->failure_is_final;
     bool could_go_on = ledger_can_go_on(next, next->members);
     bool can_replace = sim.setup.state != LAYOUT_UNPROTECTED && ledger_holds_state(next, next->members);
+    /* A group that was waiting for newcomers already waits for the silent no longer than for those. */
+    bool has_waited_enough = sim.setup.impatient || has_waited_for_newcomers();
     REQUIRE(!stops || could_go_on || can_replace || !ledger_can_go_on(before, next->members | silent) ||
-                sim.setup.impatient,
+                has_waited_enough,
             "silence alone took the group below min_size, or its state from it");
     REQUIRE(!*view->failure || must_fail(view, next), "the group failed needlessly: %s", view->failure);
     REQUIRE(!view->awaits_newcomers || !ledger_can_go_on(next, next->members & ~in_a_later_stage(next)),

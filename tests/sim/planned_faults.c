@@ -1,14 +1,23 @@
 /* Planned changes, which a seed draws among its faults: newcomers, shrinks, evictions and drains. */
 #include "tests/sim/faults.h"
 
+static bool a_founder_has_no_layout(void)
+{
+    for (int index = 0; index < sim.setup.founders; index++)
+        if (sim.workers[index].is_alive && sim.workers[index].page.layout == LAYOUT_UNDECLARED)
+            return true;
+    return false;
+}
+
 void fault_start_newcomer(struct sim_daemon *home)
 {
     if (sim.worker_count == WORKERS_MAX || !home->node)
         return;
     struct worker *worker = worker_start(home);
     worker->application.reserves = random_one_in(2);
-    /* With buddies, one may come while no layout is known, and only the library's sync turns it away. */
-    if (random_one_in(20) && !sim.setup.buddies)
+    /* With buddies, or beside founders that are still joining, one may be admitted while no layout is known.
+     * Only the library's sync turns it away then, and that is not simulated. */
+    if (random_one_in(20) && !sim.setup.buddies && !a_founder_has_no_layout())
         worker->application.layout = LAYOUT_MISFIT;
     if (random_one_in(3))
         worker_use_gpu(worker, sim.workers[random_between(0, worker->index)].backend.gpu);
